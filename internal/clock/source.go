@@ -1,0 +1,84 @@
+package clock
+
+import (
+	"context"
+	"hash/fnv"
+	"math/rand/v2"
+	"os"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Source is what the box itself knows about time.
+type Source interface {
+	// Boot identifies this boot of the box.
+	Boot() uint64
+	// Uptime never steps, and goes on during a suspend.
+	Uptime() time.Duration
+	// Wall is the system clock, right or wrong.
+	Wall() time.Time
+	// Synced reports whether NTP on the host has set the system clock.
+	Synced() bool
+	// SetWall sets the system clock.
+	SetWall(time.Time) error
+}
+
+type sourceKey struct{}
+
+// With returns a context that makes New read s in place of the kernel, so that
+// a simulation can reboot, step and suspend the box.
+func With(ctx context.Context, s Source) context.Context {
+	return context.WithValue(ctx, sourceKey{}, s)
+}
+
+type kernel struct{}
+
+var bootID = sync.OnceValue(func() uint64 {
+	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		// Taking each start for a new boot loses ages, but never inflates one.
+		return rand.Uint64()
+	}
+	h := fnv.New64a()
+	h.Write(id)
+	return h.Sum64()
+})
+
+func (kernel) Boot() uint64    { return bootID() }
+func (kernel) Wall() time.Time { return time.Now().Round(0) }
+
+func (kernel) Uptime() time.Duration {
+	var ts unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &ts) // cannot fail on the kernels that Go supports
+	return time.Duration(ts.Nano())
+}
+
+func (kernel) Synced() bool {
+	state, err := unix.Adjtimex(&unix.Timex{})
+	return err == nil && state != unix.TIME_ERROR
+}
+
+func (kernel) SetWall(t time.Time) error {
+	tv := unix.NsecToTimeval(t.UnixNano())
+	return unix.Settimeofday(&tv)
+}
+
+// built is the commit's date in RFC 3339, set by the linker in release builds.
+var built string
+
+// buildDate is a date that has certainly passed, or the zero time.
+func buildDate() time.Time {
+	date := built
+	if info, ok := debug.ReadBuildInfo(); ok && date == "" {
+		for _, s := range info.Settings {
+			if s.Key == "vcs.time" {
+				date = s.Value
+			}
+		}
+	}
+	t, _ := time.Parse(time.RFC3339, date)
+	return t
+}

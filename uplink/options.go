@@ -1,0 +1,125 @@
+package uplink
+
+import (
+	"context"
+	"crypto/tls"
+	"log/slog"
+	"math"
+	"net"
+	"time"
+)
+
+// Never, as Keepalive.Max, turns routine pings off.
+const Never = time.Duration(math.MaxInt64)
+
+// Options configures a Client. DataDir and Broker.URL are required, and any
+// other zero value means its default. "{client_id}" in a topic, a filter or
+// the user name is replaced.
+type Options struct {
+	DataDir string
+	// ClientID is by default made once and kept in DataDir.
+	ClientID string
+	Broker   Broker
+	// Link carries the connection. Nil means the host's own network.
+	Link      Link
+	Reconnect Reconnect
+	Keepalive Keepalive
+	Schedule  Schedule
+	Budget    Budget
+	Storage   Storage
+	// TrustSystemTime vouches for the box's RTC.
+	TrustSystemTime bool
+	// SetSystemTime sets the system clock from the Link's time.
+	SetSystemTime bool
+	// Topics are tried in order. With none, any topic goes up; with some, only those.
+	Topics []Topic
+	// Subscriptions is the whole list: the unhandled messages of one that an
+	// earlier run had, and this list lacks, become dead letters.
+	Subscriptions []Subscription
+	// Downlink lists filters that are subscribed to for the clients of the
+	// gateway's local MQTT port.
+	Downlink []string
+	// Logger defaults to slog.Default().
+	Logger *slog.Logger
+}
+
+// Link is a network that is not always there. A *modem.Modem is one.
+type Link interface {
+	// Ready blocks until a dial can succeed.
+	Ready(ctx context.Context) error
+	DialContext(ctx context.Context, network, address string) (net.Conn, error)
+	// Network names the carrier and APN. The keepalive is learned for each name.
+	Network() string
+	// Time asks the network for the date.
+	Time(ctx context.Context) (time.Time, error)
+	// Idle hints that no more data is expected for now. It must not block.
+	Idle()
+}
+
+// Broker says where and how to connect.
+type Broker struct {
+	// URL has the scheme mqtt or tcp, or for TLS mqtts, ssl or tls.
+	URL                string
+	Username, Password string
+	// TLS, if set, is the base to which TLSFiles is applied.
+	TLS      *tls.Config
+	TLSFiles TLSFiles
+	// SessionExpiry is how long the broker keeps the session of a box that is
+	// away. The default is for ever.
+	SessionExpiry time.Duration
+	// ConnectTimeout and AckTimeout count from the last progress. Both default
+	// to two minutes.
+	ConnectTimeout, AckTimeout time.Duration
+	// MaxPacketSize bounds a message in either direction. The default is 256 KiB.
+	MaxPacketSize int
+	// MaxRate limits publishes a second.
+	MaxRate float64
+	// AlwaysResubscribe is for a broker that says it kept the session and has
+	// dropped its subscriptions.
+	AlwaysResubscribe bool
+	// Will is published by the broker when the connection breaks, and Birth by
+	// the gateway after each connect.
+	Will, Birth *Message
+}
+
+// TLSFiles is read at each dial, so a renewed certificate needs no restart.
+type TLSFiles struct {
+	// CAFile replaces the system's roots.
+	CAFile            string
+	CertFile, KeyFile string
+	ServerName        string
+	ALPN              []string
+}
+
+// Reconnect bounds the wait between attempts: by default 5 seconds, doubling
+// up to 30 minutes.
+type Reconnect struct{ Min, Max time.Duration }
+
+// Keepalive bounds the ping interval, which is learned between Min and Max: by
+// default a minute and two hours. Min equal to Max fixes it.
+type Keepalive struct {
+	Min, Max time.Duration
+	// Timeout is the wait for a ping's answer. The default is two minutes.
+	Timeout time.Duration
+	// MaxSilence is how long to send with no byte in reply before one ping
+	// checks the link. The default is an hour.
+	MaxSilence time.Duration
+}
+
+// Schedule holds normal messages for a window once per Every.
+type Schedule struct {
+	Every time.Duration
+	// Close disconnects between windows.
+	Close bool
+}
+
+// Budget is the data plan.
+type Budget struct {
+	// Monthly is in bytes, as the carrier bills them. Zero means no limit.
+	Monthly int64
+	// ResetDay is the day of the month on which a period starts. The default is 1.
+	ResetDay int
+	// Reserve is the fraction kept for urgent messages and commands. The
+	// default is 0.1; a negative value keeps none.
+	Reserve float64
+}

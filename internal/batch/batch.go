@@ -1,0 +1,110 @@
+// Package batch packs many messages into one payload and back.
+// docs/batch-format.md describes the formats.
+package batch
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"time"
+	"unicode/utf8"
+
+	"github.com/edgegw/edgegw/internal/topic"
+)
+
+// The limits of [Decode]. Whoever fills a batch keeps within them.
+const (
+	// MaxEntries is the most messages in a batch.
+	MaxEntries = 100_000
+	// MaxInflated is the most that the [Entry.Size] of a batch's messages may add up to.
+	MaxInflated = 16 << 20
+)
+
+var (
+	errEntries  = fmt.Errorf("it holds more than %d messages: lower the sender's batch.max_messages", MaxEntries)
+	errInflated = fmt.Errorf("it unpacks to more than %d MiB: lower the sender's batch.max_bytes", MaxInflated>>20)
+)
+
+// Entry is one message of a batch.
+type Entry struct {
+	Topic string
+	// Time is kept in whole seconds, rounded down, and comes back in UTC.
+	Time        time.Time
+	Payload     []byte
+	ContentType string
+}
+
+// Size returns what e counts toward [MaxInflated]: its bytes and the most that framing adds.
+func (e Entry) Size() int { return len(e.Topic) + len(e.ContentType) + len(e.Payload) + 48 }
+
+// Format is a way to write a batch.
+type Format int
+
+const (
+	// Msgpack is MessagePack and deflate, the smaller by far.
+	Msgpack Format = iota
+	// JSON is a plain array, for receivers that cannot run a decoder.
+	JSON
+)
+
+// ContentType returns the MQTT Content Type of a batch in format f.
+func (f Format) ContentType() string {
+	if f == JSON {
+		return "application/json"
+	}
+	return "application/msgpack"
+}
+
+// Encode returns entries as a batch. Their topics must be valid and their content types UTF-8.
+func Encode(f Format, entries []Entry) []byte {
+	if f == JSON {
+		return encodeJSON(entries)
+	}
+	return encodeMsgpack(entries)
+}
+
+// space is what shells, editors and mosquitto_sub put around a batch that they save.
+const space = " \t\r\n"
+
+// Decode returns the messages of a batch in either format, or none and the reason.
+// The result does not refer to data.
+func Decode(data []byte) ([]Entry, error) {
+	decode := decodeMsgpack
+	if text := bytes.TrimLeft(bytes.TrimPrefix(data, []byte("\uFEFF")), space); bytes.HasPrefix(text, []byte("[")) {
+		decode, data = decodeJSON, text
+	}
+	entries, err := decode(data)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the batch: %w", err)
+	}
+	return entries, nil
+}
+
+// collector gathers decoded entries, refusing those that are invalid or past the limits.
+type collector struct {
+	entries []Entry
+	size    int
+}
+
+// The times that RFC 3339 can write, in Unix seconds: the years 0 to 9999.
+const minTime, maxTime = -62167219200, 253402300799
+
+func (c *collector) add(e Entry) error {
+	if c.size += e.Size(); c.size > MaxInflated {
+		return errInflated
+	}
+	if len(c.entries) == MaxEntries {
+		return errEntries
+	}
+	if err := topic.CheckName(e.Topic); err != nil {
+		return err
+	}
+	if !utf8.ValidString(e.ContentType) {
+		return errors.New("its content type is not UTF-8")
+	}
+	if t := e.Time.Unix(); t < minTime || t > maxTime {
+		return errors.New("its time is outside the years 0 to 9999")
+	}
+	c.entries = append(c.entries, e)
+	return nil
+}

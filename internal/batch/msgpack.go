@@ -1,0 +1,174 @@
+package batch
+
+import (
+	"bytes"
+	"compress/flate"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/tinylib/msgp/msgp"
+)
+
+const (
+	// version names the layout of the body, and codecDeflate how it is compressed (RFC 1951).
+	version      = 1
+	codecDeflate = 1
+	// envelopeLen is the length of the outer array: version, codec, body.
+	envelopeLen = 3
+)
+
+// kind is what the messages of one series have in common.
+type kind struct{ topic, contentType string }
+
+// encodeMsgpack writes columns, not rows, since like beside like deflates better.
+func encodeMsgpack(entries []Entry) []byte {
+	var kinds, indexes, deltas []byte
+	index := map[kind]int{}
+	var last int64
+	for _, e := range entries {
+		k := kind{e.Topic, e.ContentType}
+		if _, ok := index[k]; !ok {
+			index[k] = len(index)
+			kinds = msgp.AppendString(msgp.AppendString(msgp.AppendArrayHeader(kinds, 2), k.topic), k.contentType)
+		}
+		indexes = msgp.AppendInt(indexes, index[k])
+		deltas = msgp.AppendInt64(deltas, e.Time.Unix()-last)
+		last = e.Time.Unix()
+	}
+	n := uint32(len(entries))
+	body := msgp.AppendArrayHeader(nil, 4)
+	body = append(msgp.AppendArrayHeader(body, uint32(len(index))), kinds...)
+	body = append(msgp.AppendArrayHeader(body, n), indexes...)
+	body = append(msgp.AppendArrayHeader(body, n), deltas...)
+	body = msgp.AppendArrayHeader(body, n)
+	for _, e := range entries {
+		body = msgp.AppendBytes(body, e.Payload)
+	}
+	return seal(body)
+}
+
+// seal compresses a body and puts it in the envelope.
+func seal(body []byte) []byte {
+	// The writer takes about 1 MB, so none is kept between batches.
+	// With a valid level and a buffer to write to, nothing here can fail.
+	var packed bytes.Buffer
+	w, _ := flate.NewWriter(&packed, flate.BestCompression)
+	_, _ = w.Write(body)
+	_ = w.Close()
+	out := msgp.AppendArrayHeader(nil, envelopeLen)
+	out = msgp.AppendInt(msgp.AppendInt(out, version), codecDeflate)
+	return msgp.AppendBytes(out, packed.Bytes())
+}
+
+// unseal returns the body of an envelope, inflated.
+func unseal(data []byte) ([]byte, error) {
+	r := reader{rest: data}
+	n, v := r.array(), read(&r, msgp.ReadInt64Bytes)
+	if r.err != nil {
+		return nil, errors.New("it is neither a MessagePack nor a JSON batch: check the topic that it came from")
+	}
+	if v != version {
+		return nil, fmt.Errorf("it has version %d and this edgegw reads %d: upgrade edgegw", v, version)
+	}
+	codec, packed := read(&r, msgp.ReadInt64Bytes), read(&r, msgp.ReadBytesZC)
+	switch {
+	case r.err != nil:
+		return nil, fmt.Errorf("it is cut short or damaged: %w", r.err)
+	case codec != codecDeflate:
+		return nil, fmt.Errorf("it has codec %d and this edgegw reads %d: upgrade edgegw", codec, codecDeflate)
+	case n != envelopeLen || len(bytes.TrimLeft(r.rest, space)) > 0:
+		return nil, errors.New("other data follows it: give one batch at a time")
+	}
+	// A first pass finds the size and keeps nothing, so a body past the limit takes no memory.
+	size, err := io.Copy(io.Discard, io.LimitReader(flate.NewReader(bytes.NewReader(packed)), MaxInflated+1))
+	if err != nil {
+		return nil, fmt.Errorf("it is damaged: %w", err)
+	}
+	if size > MaxInflated {
+		return nil, errInflated
+	}
+	body := make([]byte, size)
+	_, err = io.ReadFull(flate.NewReader(bytes.NewReader(packed)), body)
+	return body, err
+}
+
+func decodeMsgpack(data []byte) ([]Entry, error) {
+	body, err := unseal(data)
+	if err != nil {
+		return nil, err
+	}
+	r := reader{rest: body}
+	r.expect(4)
+	kinds := make([]kind, r.array())
+	for i := range kinds {
+		r.expect(2)
+		kinds[i] = kind{read(&r, msgp.ReadStringBytes), read(&r, msgp.ReadStringBytes)}
+	}
+	indexes := column(&r, msgp.ReadUint32Bytes)
+	deltas := column(&r, msgp.ReadInt64Bytes)
+	payloads := column(&r, msgp.ReadBytesZC)
+	if r.err != nil {
+		return nil, fmt.Errorf("its body is refused: %w", r.err)
+	}
+	if len(deltas) != len(indexes) || len(payloads) != len(indexes) || len(r.rest) > 0 {
+		return nil, errors.New("it is damaged: its columns differ in length, or data follows them")
+	}
+	var c collector
+	var at int64
+	for i, index := range indexes {
+		if index >= uint32(len(kinds)) {
+			return nil, fmt.Errorf("message %d names topic %d of a table of %d", i+1, index, len(kinds))
+		}
+		at += deltas[i]
+		k, p := kinds[index], payloads[i]
+		if err := c.add(Entry{k.topic, time.Unix(at, 0).UTC(), p[:len(p):len(p)], k.contentType}); err != nil {
+			return nil, fmt.Errorf("message %d: %w", i+1, err)
+		}
+	}
+	return c.entries, nil
+}
+
+// reader reads MessagePack values until the first error, which it keeps.
+type reader struct {
+	rest []byte
+	err  error
+}
+
+func read[T any](r *reader, next func([]byte) (T, []byte, error)) (v T) {
+	if r.err == nil {
+		v, r.rest, r.err = next(r.rest)
+	}
+	return v
+}
+
+func column[T any](r *reader, next func([]byte) (T, []byte, error)) []T {
+	values := make([]T, r.array())
+	for i := range values {
+		values[i] = read(r, next)
+	}
+	return values
+}
+
+// array reads an array's length, which is safe to allocate.
+func (r *reader) array() int {
+	n := read(r, msgp.ReadArrayHeaderBytes)
+	switch {
+	case r.err != nil:
+	case n > MaxEntries:
+		r.err = errEntries
+	case int(n) > len(r.rest):
+		r.err = msgp.ErrShortBytes
+	default:
+		return int(n)
+	}
+	return 0
+}
+
+// expect reads the header of an array that must have n elements.
+func (r *reader) expect(n int) {
+	if got := r.array(); r.err == nil && got != n {
+		r.err = fmt.Errorf("an array has %d elements in place of %d", got, n)
+	}
+}

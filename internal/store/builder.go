@@ -5,25 +5,47 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"runtime/debug"
 )
 
 const (
-	newSuffix  = ".new"
+	newSuffix  = ".new" // a file that is not yet whole, and is never read
 	batchBytes = 256 << 10
-	batchSteps = 512 // each may hold a different page in memory
+	batchSteps = 2048 // each may hold another page in memory
 )
 
-// A builder fills a new file through a series of small transactions, so that memory stays bounded.
+// A builder fills a file through a series of small transactions, so that memory stays bounded.
 // Errors stick, as in a Tx.
 type builder struct {
-	ctx   context.Context
-	tx    *Tx
-	steps int
+	ctx     context.Context
+	tx      *Tx
+	batch   int64
+	steps   int
+	flushed func() // called when all so far is committed
 }
 
-// next returns the transaction for one more small step. It ends the life of slices that an earlier one returned.
+// build runs fill on the sound file at path, and commits the last of it.
+func build(ctx context.Context, path string, noSync bool, fill func(*builder)) error {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	f, err := openFile(path, noSync)
+	if err != nil {
+		return classify(err)
+	}
+	b := &builder{ctx: ctx, tx: &f.tx, batch: batchBytes, flushed: func() {}}
+	defer func() {
+		b.tx.end()
+		_ = f.close() // nothing is left to write
+	}()
+	b.tx.begin(f)
+	fill(b)
+	b.flush()
+	return b.tx.err
+}
+
+// next returns the transaction for one more small step. It ends the life of slices that the transaction returned.
 func (b *builder) next() *Tx {
-	if b.steps++; b.steps >= batchSteps || b.tx.put >= batchBytes {
+	if b.steps++; b.steps >= batchSteps || b.tx.put >= b.batch {
 		b.flush()
 	}
 	return b.tx
@@ -35,36 +57,60 @@ func (b *builder) flush() {
 		tx.commit()
 	}
 	if tx.end(); tx.err == nil {
+		b.flushed()
 		tx.begin(tx.file)
 	}
 	b.steps = 0
 }
 
-// replace makes a new file with fill and puts it in the store's place. A power cut leaves the old file or the new one.
-func (db *DB) replace(ctx context.Context, fill func(*builder) error) error {
+// create makes a store whose commits are numbered above after, lets fill (if not nil) add to it,
+// and puts it at path. A power cut leaves what was there before, or the whole new file.
+func (db *DB) create(ctx context.Context, path string, after uint64, fill func(*builder)) error {
 	temp := db.path + newSuffix
-	if err := os.Remove(temp); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
 	defer os.Remove(temp)
-	f, err := openFile(temp, true)
-	if err != nil {
+	if err := os.WriteFile(temp, emptyImage(after), 0o600); err != nil {
 		return classify(err)
 	}
-	b := &builder{ctx: ctx, tx: &f.tx}
-	b.tx.begin(f)
-	b.tx.ledger, b.tx.hasLedger, b.tx.changes = ledger{}, true, 1 // the first commit writes an empty ledger
-	b.tx.fail(fill(b))
-	b.flush()
-	b.tx.end()
-	if err = b.tx.err; err == nil && !db.noSync {
-		err = f.fd.Sync()
+	err := build(ctx, temp, true, func(b *builder) {
+		b.tx.ledger, b.tx.hasLedger, b.tx.changes = ledger{}, true, 1 // so that even an empty store has its ledger
+		if fill != nil {
+			fill(b)
+		}
+	})
+	if err == nil {
+		err = db.sync(temp)
 	}
-	if err = errors.Join(err, f.close()); err == nil {
-		err = os.Rename(temp, db.path)
-	}
-	if err == nil && !db.noSync {
-		err = db.dir.Sync()
+	if err == nil {
+		err = db.rename(temp, path)
 	}
 	return classify(err)
+}
+
+// rename renames within the store's directory, durably.
+func (db *DB) rename(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	return db.sync(filepath.Dir(to))
+}
+
+func (db *DB) sync(path string) error {
+	if db.noSync {
+		return nil
+	}
+	return syncPath(path)
+}
+
+func syncPath(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return f.Sync()
+}
+
+func missing(path string) bool {
+	_, err := os.Stat(path)
+	return errors.Is(err, fs.ErrNotExist)
 }

@@ -3,7 +3,6 @@ package store
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -31,8 +30,8 @@ func lockDir(dir string) (*os.File, error) {
 
 // makeDir is os.MkdirAll with a sync of each parent, or a power cut could take the directory and the commits in it.
 func makeDir(dir string) error {
-	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
-		return err
+	if !missing(dir) {
+		return nil
 	}
 	parent := filepath.Dir(dir)
 	if parent != dir {
@@ -43,12 +42,7 @@ func makeDir(dir string) error {
 	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return err
 	}
-	p, err := os.Open(parent)
-	if err != nil {
-		return err
-	}
-	defer p.Close()
-	return p.Sync()
+	return syncPath(parent)
 }
 
 func checkFilesystem(dir *os.File) (warning string, err error) {

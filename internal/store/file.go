@@ -16,8 +16,9 @@ import (
 type file struct {
 	bolt *bolt.DB
 	space
-	tx     Tx   // reused, with its buffers
-	wedged bool // bbolt panicked while it rolled back, and still holds its own lock
+	tx          Tx   // reused, with its buffers
+	mostlyEmpty bool // as of the last commit
+	wedged      bool // bbolt panicked while it rolled back, and still holds its own lock
 }
 
 func openFile(path string, noSync bool) (*file, error) {

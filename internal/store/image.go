@@ -157,15 +157,41 @@ func (im image) meta(id uint64) (meta, error) {
 	}
 	b := p[headerSize:]
 	m := meta{root: host.Uint64(b[16:]), freelist: host.Uint64(b[32:]), pages: host.Uint64(b[40:]), commit: host.Uint64(b[48:])}
-	h := fnv.New64a()
-	h.Write(b[:metaSize-8])
-	if host.Uint32(b) != boltMagic || host.Uint64(b[metaSize-8:]) != h.Sum64() {
+	if host.Uint32(b) != boltMagic || host.Uint64(b[metaSize-8:]) != metaSum(b) {
 		return m, damagef("meta page %d fails its checksum", id)
 	}
 	if version, size := host.Uint32(b[4:]), host.Uint32(b[8:]); version != boltVersion || size != pageSize {
 		return m, newerf("it is a bbolt file of version %d with pages of %d bytes", version, size)
 	}
 	return m, nil
+}
+
+func metaSum(b []byte) uint64 {
+	h := fnv.New64a()
+	h.Write(b[:metaSize-8])
+	return h.Sum64()
+}
+
+// emptyImage returns the four pages of a new bbolt file, but with its commits numbered above after,
+// so that records copied from another file are older than any written in this one.
+func emptyImage(after uint64) image {
+	im := make(image, 4*pageSize)
+	for id, kind := range []uint16{metaPage, metaPage, freelistPage, leafPage} {
+		p := im[id*pageSize:]
+		host.PutUint64(p, uint64(id))
+		host.PutUint16(p[8:], kind)
+		if b := p[headerSize:]; kind == metaPage {
+			host.PutUint32(b, boltMagic)
+			host.PutUint32(b[4:], boltVersion)
+			host.PutUint32(b[8:], pageSize)
+			host.PutUint64(b[16:], 3)
+			host.PutUint64(b[32:], 2)
+			host.PutUint64(b[40:], 4)
+			host.PutUint64(b[48:], after&^1+uint64(id)) // page 0 takes the even commits
+			host.PutUint64(b[metaSize-8:], metaSum(b))
+		}
+	}
+	return im
 }
 
 // newestMeta returns the meta that bbolt would use, if there is one.

@@ -8,7 +8,7 @@ import (
 // Salvage says what became of a damaged file. It stays in the store until ClearSalvage commits.
 type Salvage struct {
 	Cause   string        // the first damage found
-	KeptAs  string        // path of the damaged file; empty if it could not be kept
+	KeptAs  string        // path of the damaged file
 	Lost    map[Table]int // records missing from each table; the strays may include copies of some
 	Unknown bool          // more may be missing, or finished records may be back, and nothing says how many
 }
@@ -25,16 +25,26 @@ type Stray struct {
 
 var salvageKey = []byte("salvage")
 
-// strayPrefix is the length of the commit number that precedes a stray's body.
-const strayPrefix = 8
-
 // Salvage returns the result of the salvages since the last ClearSalvage, if there were any.
 func (tx *Tx) Salvage() (s Salvage, ok bool) {
 	body := tx.get(salvageTable, salvageKey)
-	if body != nil && json.Unmarshal(body, &s) != nil {
-		s = Salvage{Cause: "the report of a salvage is unreadable", Unknown: true}
+	if body == nil {
+		return s, false
 	}
-	return s, body != nil
+	return parseSalvage(body), true
+}
+
+func parseSalvage(body []byte) (s Salvage) {
+	if json.Unmarshal(body, &s) != nil {
+		return Salvage{Cause: "the report of a salvage is unreadable", Unknown: true}
+	}
+	return s
+}
+
+func (tx *Tx) setSalvage(s Salvage) {
+	body, err := json.Marshal(s)
+	tx.fail(err)
+	tx.set(salvageTable, salvageKey, body)
 }
 
 // Strays yields the newest version of each stray, by table and then by key, leaving out keys that are live.
@@ -43,7 +53,7 @@ func (tx *Tx) Strays() iter.Seq[Stray] {
 	return func(yield func(Stray) bool) {
 		for t := Table(1); t < salvageTable; t++ {
 			for key, body := range tx.scan(salvageTable+t, nil) {
-				if len(body) >= strayPrefix && tx.get(t, key) == nil && !yield(Stray{t, key, body[strayPrefix:]}) {
+				if tx.get(t, key) == nil && !yield(Stray{t, key, body}) {
 					return
 				}
 			}

@@ -36,19 +36,16 @@ func (tx *Tx) Room(n int64) bool {
 
 // headroom is the space that the file needs beyond its last used page to take n more bytes.
 func (tx *Tx) headroom(n int64) int64 {
-	// New records may leave their pages half empty. The share of the file's size is for the freelist,
-	// which each commit writes anew, and for the deeper tree.
-	return 2*(tx.put+n) + baseReserve + tx.bolt.Size()/64 + recordsPerRewrite*tx.largest(n)
-}
-
-func (tx *Tx) largest(n int64) int64 {
+	// New records may leave their pages half empty, and n may be one record that is later rewritten.
+	// The share of the file's size is for the freelist, which each commit writes anew, and for the deeper tree.
 	_, largest := tx.ledger.totals()
-	return max(largest, n)
+	return 2*tx.put + 3*n + baseReserve + tx.bolt.Size()/64 + recordsPerRewrite*largest
 }
 
 // reusable counts the free pages in runs that are long enough for any leaf, and for the freelist.
 func (tx *Tx) reusable(n int64) (bytes int64) {
-	run := max(4*tx.largest(n), tx.bolt.Size()/pageSize*8)/pageSize + 1
+	_, largest := tx.ledger.totals()
+	run := max(4*largest, n, tx.bolt.Size()/pageSize*8)/pageSize + 1
 	for _, length := range tx.file.freeRuns() {
 		bytes += length / run * run * pageSize
 	}

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"sync/atomic"
@@ -40,8 +39,9 @@ type DB struct {
 	warning string
 	options
 
-	file     *file // nil while unusable is set by Close or by a failed Repair
-	unusable error
+	file         *file
+	unusable     error // why Update cannot run; file may be nil then
+	emptyCommits int   // in a row that left the file mostly empty
 
 	commits   atomic.Uint64
 	fileBytes atomic.Int64
@@ -71,20 +71,49 @@ func Open(ctx context.Context, dir string) (*DB, error) {
 	return db, nil
 }
 
-// load opens the file, after creating, verifying or salvaging it as its state requires.
+// load opens the file, after creating or salvaging it if its state requires.
 func (db *DB) load(ctx context.Context) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	_, err := os.Stat(db.path)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = db.replace(ctx, func(*builder) error { return nil })
-	}
+	err := db.prepare(ctx)
 	if err == nil {
-		db.file, err = openFile(db.path, db.noSync)
+		err = db.open()
 	}
 	if err != nil {
 		return fmt.Errorf("open %s: %w", db.path, classify(err))
+	}
+	// Left by a power cut in work that is no longer needed.
+	_ = os.Remove(db.path + newSuffix)
+	_ = os.Remove(db.path + salvagedSuffix)
+	return nil
+}
+
+func (db *DB) prepare(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if missing(db.path) {
+		if missing(db.path + salvagedSuffix) {
+			return db.create(ctx, db.path, 0, nil)
+		}
+		// A salvage was cut between its two renames.
+		if err := db.rename(db.path+salvagedSuffix, db.path); err != nil {
+			return err
+		}
+	}
+	err := verifyFile(db.path)
+	if errors.Is(err, ErrDamaged) {
+		return db.salvage(ctx, err)
+	}
+	return err
+}
+
+func (db *DB) open() (err error) {
+	// A process that was killed may have left a commit or a rename in the page cache alone. Nothing read
+	// from there may be acknowledged before it is on flash.
+	if err := errors.Join(db.sync(db.path), db.sync(db.dir.Name())); err != nil {
+		return err
+	}
+	if db.file, err = openFile(db.path, db.noSync); err != nil {
+		return err
 	}
 	db.fileBytes.Store(db.file.length())
 	return nil
@@ -134,7 +163,11 @@ func (db *DB) Update(fn func(*Tx)) error {
 	}
 	db.commits.Add(1)
 	db.fileBytes.Store(db.file.length())
-	return db.hook(AfterCommit)
+	if err := db.hook(AfterCommit); err != nil {
+		return err
+	}
+	db.compactIfDue()
+	return nil
 }
 
 // Repair verifies the file and salvages it if it is damaged, without letting go of the lock.

@@ -41,13 +41,16 @@ func (tx *Tx) begin(f *file) {
 func (tx *Tx) commit() {
 	defer tx.guard()
 	var buf [256]byte
-	tx.write(ledgerTable, ledgerKey, tx.ledger.append(buf[:0]))
+	tx.write(ledgerTable, tx.commitNumber(), ledgerKey, tx.ledger.append(buf[:0]))
 	if tx.err != nil {
 		return
 	}
 	tx.file.secure(tx.bolt.Size() + tx.headroom(0)) // a failure is for Room to report; the commit may still fit
+	tx.file.mostlyEmpty = tx.mostlyEmpty()
 	tx.fail(tx.bolt.Commit())
 }
+
+func (tx *Tx) commitNumber() uint64 { return uint64(uint(tx.bolt.ID())) }
 
 // end rolls back unless the transaction was committed.
 func (tx *Tx) end() {
@@ -158,15 +161,17 @@ func (tx *Tx) check(t Table, key, value []byte) record {
 	return r
 }
 
-func (tx *Tx) get(t Table, key []byte) []byte {
+func (tx *Tx) get(t Table, key []byte) []byte { return tx.lookup(t, key).body }
+
+func (tx *Tx) lookup(t Table, key []byte) record {
 	if tx.err != nil {
-		return nil
+		return record{}
 	}
 	defer tx.guard()
 	if r := tx.seek(t, key); bytes.Equal(r.key, key) {
-		return r.body
+		return r
 	}
-	return nil
+	return record{}
 }
 
 func (tx *Tx) set(t Table, key, body []byte) {
@@ -188,7 +193,20 @@ func (tx *Tx) set(t Table, key, body []byte) {
 	case old.key != nil:
 		tx.cursors[t].Bucket().FillPercent = bolt.DefaultFillPercent // not a queue: full pages would split again and again
 	}
-	r := tx.write(t, key, body)
+	tx.added(tx.write(t, tx.commitNumber(), key, body))
+}
+
+// restore stores a record from another file under a key that is not in use. It keeps its commit number,
+// and so its checksum, which lets the ledgers of the two files be compared.
+func (tx *Tx) restore(r record) {
+	if tx.loadLedger() {
+		defer tx.guard()
+		tx.added(tx.write(r.table, r.commit, r.key, r.body))
+	}
+}
+
+func (tx *Tx) added(r record) {
+	t := r.table
 	tx.ledger.tables[t].add(r)
 	tx.ledger.largest[t] = max(tx.ledger.largest[t], r.cost())
 	tx.put += r.cost()
@@ -196,7 +214,7 @@ func (tx *Tx) set(t Table, key, body []byte) {
 }
 
 // write stores a record and leaves the ledger alone.
-func (tx *Tx) write(t Table, key, body []byte) record {
+func (tx *Tx) write(t Table, commit uint64, key, body []byte) record {
 	if tx.cursor(t) == nil {
 		if _, err := tx.bolt.CreateBucket([]byte{byte(t)}); err != nil {
 			tx.fail(err)
@@ -206,7 +224,7 @@ func (tx *Tx) write(t Table, key, body []byte) record {
 	tx.key = append(tx.key[:0], key...)
 	value := tx.alloc(frameSize + len(body))
 	copy(value[frameSize:], body)
-	r := seal(t, uint64(tx.bolt.ID()), tx.key, value)
+	r := seal(t, commit, tx.key, value)
 	tx.fail(tx.cursor(t).Bucket().Put(tx.key, value))
 	return r
 }

@@ -9,18 +9,23 @@ import (
 // ping, and does not bisect, where half of the guesses cost a connection.
 const (
 	// leap is the growth of the interval until the first miss. Past leapUntil a month has too
-	// few pings to pay for that miss, and the search only creeps.
+	// few pings to pay for that miss, and the search only strides.
 	leap      = 3
 	leapUntil = 210 * time.Minute
-	// creep is the growth after that, in percent.
-	creep = 6
+	// stride is the growth after that, and creep the growth just under a miss, in percent.
+	stride = 12
+	creep  = 6
 	// confirmations is how many misses settle the search. One may be chance.
 	confirmations = 2
 
 	// A settled search probes upward after minPatience pings, then half as often each time,
 	// down to once in maxRest.
-	minPatience = 150
+	minPatience = 200
 	maxRest     = 7 * 24 * time.Hour
+	// Two lost pings in a row look like a limit. Under frequent, where being wrong costs most
+	// and a probe least, one more probe comes after secondLook pings.
+	frequent   = 90 * time.Minute
+	secondLook = 12
 )
 
 // limit is the search for the NAT's idle limit. Silences are as the NAT sees them: the gap
@@ -36,10 +41,12 @@ type limit struct {
 	// silence was survived.
 	strikes int
 	struck  time.Duration
-	// delays holds how long the latest pings took to be answered.
-	delays [16]time.Duration
-	// rested counts the pings since the last miss. At patience it is time to probe.
+	// delays holds how long the latest pings took to be answered, the newest first.
+	delays [64]time.Duration
+	// rested counts the pings since the last miss, or failure at the ceiling. At patience it is time to probe.
 	rested, patience int64
+	// wary is how many more pings stay a margin under a ceiling that was reached.
+	wary int
 }
 
 func percent(d, n time.Duration) time.Duration { return d / 100 * n }
@@ -48,8 +55,11 @@ func (m *limit) fixed() bool { return m.floor >= m.ceiling }
 
 // bracketed reports whether the limit is known to lie just above good.
 func (m *limit) bracketed() bool {
-	return len(m.misses) == confirmations && m.misses[confirmations-1] <= percent(m.good, 100+2*creep)
+	return len(m.misses) == confirmations && m.near(m.misses[confirmations-1])
 }
+
+// near reports whether a miss is within about a stride of good.
+func (m *limit) near(miss time.Duration) bool { return miss <= percent(m.good, 100+stride+creep/2) }
 
 func (m *limit) settled() bool { return m.fixed() || m.good >= m.ceiling || m.bracketed() }
 
@@ -65,9 +75,13 @@ func (m *limit) untried(silence time.Duration) bool {
 }
 
 // wakeUp returns the time to allow for the radio to wake after a silence. One very slow
-// wake-up must not eat the interval.
+// wake-up must not eat the interval, nor hold up a search for long.
 func (m *limit) wakeUp(silence time.Duration) time.Duration {
-	return min(slices.Max(m.delays[:]), silence/7)
+	delays := m.delays[:]
+	if !m.resting() {
+		delays = delays[:len(delays)/4]
+	}
+	return min(slices.Max(delays), silence/7)
 }
 
 func (m *limit) interval() time.Duration {
@@ -76,12 +90,16 @@ func (m *limit) interval() time.Duration {
 	case m.resting():
 		// The margin is for late timers and coarse ones in the NAT.
 		silence = percent(m.good, 99) - min(percent(m.good, 2), time.Second/2)
+	case m.good >= m.ceiling && m.wary > 0:
+		silence = percent(m.ceiling, 99)
 	case m.good >= m.ceiling:
 		return m.ceiling
 	case len(m.misses) == 0:
-		silence = max(min(m.good*leap, leapUntil), percent(m.good, 100+creep))
-	default:
+		silence = max(min(m.good*leap, leapUntil), percent(m.good, 100+stride))
+	case m.near(m.misses[0]):
 		silence = percent(m.good, 100+creep)
+	default:
+		silence = percent(m.good, 100+stride)
 	}
 	// An eighth of the whole is a seventh of the gap, as in wakeUp.
 	gap := silence - m.wakeUp(silence/8*7)
@@ -110,6 +128,7 @@ func (m *limit) answered(gap, delay time.Duration) {
 	}
 	m.survived(silence)
 	m.rested++
+	m.wary = max(m.wary-1, 0)
 }
 
 // survived records a silence that the connection outlived.
@@ -134,9 +153,10 @@ func (m *limit) survived(silence time.Duration) {
 
 // failed records a silence after which the connection was dead though the network was up.
 func (m *limit) failed(silence time.Duration) {
+	probed := m.untried(silence) || silence > m.good && !m.resting()
 	switch {
 	case m.fixed() || m.good == 0:
-	case m.untried(silence) && m.good < m.ceiling, silence > m.good && !m.resting() && m.good < m.ceiling:
+	case probed && m.good < m.ceiling:
 		m.miss(silence)
 	case silence <= m.ceiling+m.ceiling/4: // longer, the box was suspended
 		m.strike(silence)
@@ -145,13 +165,16 @@ func (m *limit) failed(silence time.Duration) {
 
 func (m *limit) miss(silence time.Duration) {
 	if m.bracketed() {
-		m.patience, m.rested = min(2*m.patience, m.maxPatience()), 0
+		m.patience, m.rested = min(max(2*m.patience, minPatience), m.maxPatience()), 0
 		return
 	}
 	m.misses = append(m.misses, silence)
 	slices.Sort(m.misses)
 	m.misses = m.misses[:min(len(m.misses), confirmations)]
 	m.patience, m.rested = minPatience, 0
+	if m.good < frequent {
+		m.patience = secondLook
+	}
 }
 
 // strike starts the search again from the floor once chance no longer explains the failures.
@@ -159,7 +182,15 @@ func (m *limit) miss(silence time.Duration) {
 func (m *limit) strike(silence time.Duration) {
 	m.strikes++
 	m.struck = silence
-	if m.strikes > 3 || m.strikes == 3 && m.good >= time.Hour {
+	if m.good >= m.ceiling && !m.bracketed() {
+		// Limits and ceilings are both round numbers. Where they are nearly the same, pings fail
+		// after slow wake-ups only: often, but seldom in a row.
+		if m.rested < 2*secondLook {
+			m.wary = minPatience
+		}
+		m.rested = 0
+	}
+	if m.strikes > 3 || m.strikes == 3 && m.good >= frequent {
 		m.good, m.misses, m.strikes = 0, nil, 0
 	}
 }

@@ -12,16 +12,21 @@ const maxSaved = 366 * 24 * time.Hour
 
 // state is as much of the search as decides whether to save it again.
 type state struct {
-	good   time.Duration
-	misses int
+	good      time.Duration
+	misses    int
+	bracketed bool
 }
+
+func (m *limit) state() state { return state{m.good, len(m.misses), m.bracketed()} }
 
 // Save returns what was learned, for [New], and whether it has changed enough since the last
 // Save to be worth a write to flash. It does not change while the Learner stays settled.
 func (l *Learner) Save() (saved []byte, changed bool) {
 	m := &l.limit
-	now := state{m.good, len(m.misses)}
-	changed = now.misses != l.saved.misses || (now.good-l.saved.good).Abs() > percent(l.saved.good, 2*creep)
+	now, was := m.state(), l.saved
+	// Once a limit is on flash, only a clearly different one replaces it.
+	changed = (now.good-was.good).Abs() > percent(was.good, stride-1) ||
+		!was.bracketed && (now.bracketed || now.misses != was.misses)
 	if changed {
 		l.saved = now
 	}
@@ -40,5 +45,5 @@ func (l *Learner) restore(saved []byte) {
 		return
 	}
 	l.limit.good, l.limit.misses, l.limit.delays[0] = r.Good, r.Misses, r.WakeUp
-	l.saved = state{r.Good, len(r.Misses)}
+	l.saved = l.limit.state()
 }

@@ -22,13 +22,17 @@ const (
 
 // A Wire estimates the IP bytes of a TCP connection from its reads and writes. Each method
 // returns the bytes to add, of both directions. Retransmissions cannot be seen from here and
-// are not counted. The zero value is ready, and is not safe for concurrent use.
+// are not counted. Each write is taken for a segment of its own, which overcounts a run of small
+// ones that the kernel merges. The zero value is ready, and is not safe for concurrent use.
 //
 // Data is charged with its ACK. A prompt reply, which carries that ACK, is charged one header less.
 type Wire struct {
 	// reading and writing say what was done last, at the time last.
 	reading, writing bool
 	last             time.Duration
+	// brisk is set once a read was answered promptly, until the next pause. Only then does TCP
+	// hold back its ACKs; on a link that has been quiet it sends them at once.
+	brisk bool
 	// flight is the bytes read since the last pause or write.
 	flight int64
 }
@@ -48,10 +52,11 @@ func (w *Wire) Wrote(now time.Duration, n int) int64 {
 		return 0
 	}
 	cost := flightCost(int64(n))
-	if (w.reading || w.writing) && now-w.last < ackDelay {
+	prompt := now-w.last < ackDelay
+	if prompt && (w.writing || w.brisk) {
 		cost -= header
 	}
-	*w = Wire{writing: true, last: now}
+	*w = Wire{writing: true, last: now, brisk: prompt && (w.reading || w.brisk)}
 	return cost
 }
 
@@ -68,7 +73,7 @@ func (w *Wire) Read(now time.Duration, n int) int64 {
 	if w.writing && now-w.last < replyWithin {
 		cost -= header
 	}
-	*w = Wire{reading: true, last: now, flight: before + int64(n)}
+	*w = Wire{reading: true, last: now, brisk: w.brisk, flight: before + int64(n)}
 	return cost
 }
 

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/edgegw/edgegw/modem/internal/gpp"
 )
 
 // Config describes one modem. Only Port is required.
@@ -180,23 +182,23 @@ func (c Config) Validate() error {
 		}
 	}
 	for i, cmd := range c.Init {
-		if err := checkCommand(cmd); err != nil {
-			fault("init", "command %d %v", i+1, err)
+		if _, err := userCommand(cmd); err != nil {
+			fault("init", "entry %d: %v", i+1, err)
 		}
 	}
 
 	if p := c.PSM; p != nil {
 		switch {
-		case p.TAU <= 0 || p.TAU > maxTAU:
+		case p.TAU <= 0 || p.TAU > gpp.MaxTAU:
 			fault("psm.tau", "must be above 0 and at most 9920h (413 days)")
 		case p.Active >= p.TAU:
 			fault("psm.active", "must be shorter than psm.tau, or the module never sleeps")
 		}
-		if p.Active < 0 || p.Active > maxActive {
+		if p.Active < 0 || p.Active > gpp.MaxActive {
 			fault("psm.active", "must be from 0 to 186m")
 		}
 	}
-	if c.EDRX != 0 && (c.EDRX < minEDRX || c.EDRX > maxEDRX) {
+	if c.EDRX != 0 && (c.EDRX < gpp.MinEDRX || c.EDRX > gpp.MaxEDRX) {
 		fault("edrx", "must be from 5.12s to 10485.76s, or 0 for off")
 	}
 	if len(c.WakeCommand) > 0 && c.WakeCommand[0] == "" {
@@ -234,37 +236,4 @@ func checkHost(host string) error {
 		return errors.New("is not a host name or an IP address")
 	}
 	return checkText(host, 253)
-}
-
-// dataCommands open a prompt or leave command mode, after which the module
-// would take the driver's own commands for data.
-var dataCommands = []string{
-	"D", "O", "+CMUX=", "+CGDATA=", "+CMGS=", "+CMGW", "+CMGC=",
-	"+QFUPL=", "+QSSLSEND=", "+QISWTMD=", "+CFSWFILE=", "+CASWITCH=", "+UDWNFILE=", "+USODL=",
-}
-
-// checkCommand refuses a user's command that is not one line of command mode.
-func checkCommand(cmd string) error {
-	cmd = strings.ToUpper(strings.TrimSpace(cmd))
-	body, ok := strings.CutPrefix(cmd, "AT")
-	switch {
-	case !ok:
-		return errors.New("must start with AT")
-	case len(cmd) > 1024:
-		return errors.New("is longer than 1024 characters")
-	case strings.ContainsFunc(cmd, func(r rune) bool { return r < ' ' || r > '~' }):
-		return errors.New("must be one line of printable ASCII")
-	}
-	for part := range strings.SplitSeq(strings.ReplaceAll(body, " ", ""), ";") {
-		if strings.HasSuffix(part, "?") {
-			continue
-		}
-		if slices.ContainsFunc(dataCommands, func(p string) bool { return strings.HasPrefix(part, p) }) {
-			return errors.New("would take the module out of command mode")
-		}
-		if part == "V0" || part == "V" || part == "Q1" || strings.HasPrefix(part, "S3=") || strings.HasPrefix(part, "S4=") {
-			return errors.New("would change the form of the module's replies")
-		}
-	}
-	return nil
 }

@@ -1,63 +1,286 @@
-// Package modem drives a cellular modem over a serial port.
+// Package modem drives a cellular modem over a serial port. It brings the
+// module from power-on to a data bearer, keeps it there without help, and
+// dials TCP connections through it.
+//
+// It speaks to Quectel BG95/96/77 and BC660K, SIMCom SIM7080G/7070G and u-blox
+// SARA-R4/R5. With Config.HostSockets, any module that follows 3GPP TS 27.007 will do.
 package modem
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
+	"strings"
+	"sync"
 	"time"
+
+	"github.com/edgegw/edgegw/modem/internal/at"
 )
+
+// ErrClosed is returned by the methods of a Modem that was closed.
+var ErrClosed = errors.New("modem: closed")
 
 const (
-	maxTAU    = 31 * 320 * time.Hour
-	maxActive = 31 * 6 * time.Minute
-	minEDRX   = 5120 * time.Millisecond
-	maxEDRX   = 2048 * minEDRX
+	// callTimeout bounds a dial or a time query whose context has no deadline.
+	callTimeout = 10 * time.Minute
+	// flushTimeout is how long Close lets written bytes take to reach the module.
+	flushTimeout = 5 * time.Second
 )
 
-var errNoDriver = errors.New("modem: the driver is not written yet")
-
 // A Modem is one module and the goroutine that keeps it connected.
-type Modem struct{ cfg Config }
+// Its methods may be called concurrently.
+type Modem struct {
+	cfg    Config
+	stop   context.CancelFunc
+	done   chan struct{} // closed when the driver has ended
+	kicks  chan struct{} // tells the driver that something below, or in a conn, has changed
+	jobs   chan job      // short work, taken whenever the driver waits
+	errand chan job      // work that waits on the network, taken one at a time
 
-// Open starts the driver. It fails only on a bad Config.
-func Open(cfg Config) (*Modem, error) {
+	mu      sync.Mutex
+	status  Status
+	changed chan struct{} // closed and replaced when status.Stage changes
+	waiters int           // callers in Ready, for whom a sleeping module is woken
+	idle    bool          // Idle was called and not yet acted on
+	sockets int           // open on the module
+}
+
+// A job runs on the driver's goroutine.
+type job func(*driver)
+
+// Open starts the driver and returns at once. It fails only on a bad Config:
+// any other trouble, a missing port included, is logged once, shown in Status,
+// and worked on until Close.
+func Open(cfg Config) (*Modem, error) { return open(cfg, linux) }
+
+func open(cfg Config, host host) (*Modem, error) {
 	if err := cfg.Validate(); err != nil {
 		return nil, err
 	}
-	return &Modem{cfg: cfg.normal()}, nil
+	ctx, stop := context.WithCancel(context.Background())
+	m := &Modem{
+		cfg: cfg.normal(), stop: stop,
+		done: make(chan struct{}), kicks: make(chan struct{}, 1), jobs: make(chan job), errand: make(chan job),
+		status:  Status{Stage: StagePort, State: stageWords[StagePort], Port: cfg.Port, APN: cfg.APN},
+		changed: make(chan struct{}),
+	}
+	go func() {
+		defer close(m.done)
+		newDriver(ctx, m, host).run()
+	}()
+	return m, nil
 }
 
-// Ready blocks until a data bearer is up.
-func (m *Modem) Ready(context.Context) error { return errNoDriver }
-
-// DialContext opens a TCP connection.
-func (m *Modem) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	return nil, errNoDriver
+// Close closes every connection, gives what was written to them a few seconds
+// to reach the module, and releases the port. The module stays registered.
+func (m *Modem) Close() error {
+	m.mu.Lock()
+	sockets := m.sockets
+	m.mu.Unlock()
+	if sockets > 0 {
+		ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
+		defer cancel()
+		_, _ = call(ctx, m, m.jobs, func(d *driver) (struct{}, error) {
+			for _, c := range d.conns {
+				c.Close()
+			}
+			d.wait(flushTimeout, func() bool { return len(d.conns) == 0 })
+			return struct{}{}, nil
+		})
+	}
+	m.stop()
+	<-m.done
+	return nil
 }
 
-// Network names the operator and APN in use.
-func (m *Modem) Network() string { return "/" + m.cfg.APN }
-
-// Time returns the network's time.
-func (m *Modem) Time(context.Context) (time.Time, error) { return time.Time{}, errNoDriver }
-
-// Idle hints that no more data is expected.
-func (m *Modem) Idle() {}
-
-// Status returns what the driver last knew.
+// Status returns what the driver last knew, without touching the module.
 func (m *Modem) Status() Status {
-	return Status{Stage: StagePort, Port: m.cfg.Port, Problem: errNoDriver.Error()}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.status
 }
 
-// Refresh reads signal and registration now.
-func (m *Modem) Refresh(context.Context) error { return errNoDriver }
+// Network names the path to the internet as "operator/APN". Paths with
+// different names may have different NAT timeouts.
+func (m *Modem) Network() string {
+	s := m.Status()
+	return s.Operator + "/" + s.APN
+}
 
-// Command runs one AT command and returns its reply lines, without the final OK.
-func (m *Modem) Command(context.Context, string) ([]string, error) { return nil, errNoDriver }
+// Ready blocks until a data bearer is up, and wakes a sleeping module for it.
+// If ctx ends first, the error wraps ctx's and names the obstacle and its remedy.
+func (m *Modem) Ready(ctx context.Context) error {
+	m.update(func() { m.waiters++ })
+	defer m.update(func() { m.waiters-- })
+	m.kick()
+	for {
+		m.mu.Lock()
+		status, changed := m.status, m.changed
+		m.mu.Unlock()
+		if status.Stage == StageReady {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-m.done:
+			return ErrClosed
+		case <-ctx.Done():
+			return fmt.Errorf("%w (%w)", m.Status().obstacle(), ctx.Err())
+		}
+	}
+}
 
-// Close stops the driver.
-func (m *Modem) Close() error { return nil }
+// DialContext waits for Ready and opens a TCP connection. Its error wraps a
+// *net.DNSError if the name could not be resolved, and syscall.ECONNREFUSED
+// where the module reports a refusal as such.
+//
+// Like a kernel socket, the connection buffers a few kilobytes, which Close
+// still sends. It also has the method
+//
+//	Unacked(context.Context) (int, error)
+//
+// which counts the bytes written that the peer has not acknowledged, or returns
+// errors.ErrUnsupported if the module cannot tell.
+func (m *Modem) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	remote, err := parseEndpoint(network, address)
+	var c net.Conn
+	switch {
+	case err != nil:
+	case m.cfg.HostSockets:
+		return m.dialHost(ctx, network, address)
+	default:
+		c, err = m.dialModule(ctx, remote)
+	}
+	if err != nil {
+		return nil, &net.OpError{Op: "dial", Net: network, Addr: remote, Err: err}
+	}
+	return c, nil
+}
 
-// Command runs one AT command on a port that no driver has open.
-func Command(ctx context.Context, cfg Config, cmd string) ([]string, error) { return nil, errNoDriver }
+// Time waits for Ready and returns the time that the network gave, or else that
+// of Config.NTP. It returns an error rather than the date of a clock never set.
+func (m *Modem) Time(ctx context.Context) (time.Time, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return whenReady(ctx, m, func(d *driver) (time.Time, error) { return d.time(ctx) })
+}
+
+// Idle says that no more data is expected for now, so that a module that can
+// may release the radio early. It does not block.
+func (m *Modem) Idle() {
+	m.update(func() { m.idle = true })
+	m.kick()
+}
+
+// Refresh reads signal and registration now. It leaves a sleeping module asleep.
+func (m *Modem) Refresh(ctx context.Context) error {
+	_, err := call(ctx, m, m.jobs, func(d *driver) (struct{}, error) { return struct{}{}, d.refresh() })
+	return err
+}
+
+// Command runs one AT command between the driver's own and returns the lines
+// of its reply, without the final OK. It needs neither SIM nor network, and
+// wakes a sleeping module. Commands that would leave command mode or touch the
+// data of a socket are refused.
+func (m *Modem) Command(ctx context.Context, cmd string) ([]string, error) {
+	command, err := userCommand(cmd)
+	if err != nil {
+		return nil, err
+	}
+	return call(ctx, m, m.jobs, func(d *driver) ([]string, error) { return d.command(command) })
+}
+
+// Command runs one AT command as Modem.Command does, on a port that no Modem
+// has open. It changes no setting and enters no PIN. Of cfg it uses Port, Baud,
+// RTSCTS, WakeCommand and Logger.
+func Command(ctx context.Context, cfg Config, cmd string) ([]string, error) {
+	cfg = Config{Port: cfg.Port, Baud: cfg.Baud, RTSCTS: cfg.RTSCTS, WakeCommand: cfg.WakeCommand, Logger: cfg.Logger}.normal()
+	if err := cfg.Validate(); err != nil {
+		return nil, err
+	}
+	command, err := userCommand(cmd)
+	if err != nil {
+		return nil, err
+	}
+	port, err := linux.open(cfg)
+	if err != nil {
+		return nil, portProblem(cfg.Port, err)
+	}
+	engine := at.New(port, func(line string, own bool) bool { return !own && strings.HasPrefix(line, "+") }, cfg.Logger)
+	defer engine.Close()
+	reply, err := engine.Do(ctx, command)
+	if errors.Is(err, at.ErrSilent) && len(cfg.WakeCommand) > 0 {
+		if err := linux.run(ctx, cfg.WakeCommand); err != nil {
+			return nil, fmt.Errorf("modem.wake_command: %w", err)
+		}
+		for try := 0; try < wakeSyncs && errors.Is(err, at.ErrSilent); try++ {
+			reply, err = engine.Do(ctx, command)
+		}
+	}
+	if errors.Is(err, at.ErrSilent) {
+		err = silentProblem(cfg)
+	}
+	return reply.Lines, err
+}
+
+func (m *Modem) update(f func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	f()
+}
+
+func (m *Modem) kick() {
+	select {
+	case m.kicks <- struct{}{}:
+	default:
+	}
+}
+
+// call runs f on the driver's goroutine. If ctx ends first, f may still run.
+func call[T any](ctx context.Context, m *Modem, queue chan<- job, f func(*driver) (T, error)) (T, error) {
+	var zero, value T
+	var err error
+	finished := make(chan struct{})
+	run := func(d *driver) {
+		defer close(finished)
+		value, err = f(d)
+	}
+	for ctx.Err() == nil {
+		select {
+		case queue <- run:
+			queue = nil
+		case <-finished:
+			return value, err
+		case <-m.done:
+			return zero, ErrClosed
+		case <-ctx.Done():
+		}
+	}
+	return zero, ctx.Err()
+}
+
+// errNotReady is an errand's answer when the bearer turns out to be gone.
+var errNotReady = errors.New("modem not ready")
+
+// whenReady runs f as an errand, on a bearer that was checked just before.
+func whenReady[T any](ctx context.Context, m *Modem, f func(*driver) (T, error)) (T, error) {
+	for {
+		if err := m.Ready(ctx); err != nil {
+			var zero T
+			return zero, err
+		}
+		value, err := call(ctx, m, m.errand, func(d *driver) (T, error) {
+			if !d.bearerHolds() {
+				var zero T
+				return zero, errNotReady
+			}
+			return f(d)
+		})
+		if !errors.Is(err, errNotReady) {
+			return value, err
+		}
+	}
+}

@@ -17,7 +17,7 @@ const (
 // Status is what the driver last knew. Fields not yet known are empty.
 type Status struct {
 	Stage Stage `json:"stage"`
-	// State is Stage in a word or two for people, such as "searching" or "roaming".
+	// State is Stage in a word or two for people, such as "searching" or "denied".
 	State string `json:"state"`
 	// Problem says why Stage is not being passed, and Remedy what to do about
 	// it. Both are empty while all goes well.

@@ -1,0 +1,122 @@
+package modem
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+
+	"github.com/edgegw/edgegw/modem/internal/at"
+)
+
+// bc660k is the Quectel BC660K-GL. Its receive buffer of 2 kB drops what does
+// not fit, a TLS handshake for instance, so received data is pushed, as hex.
+type bc660k struct{ quectel }
+
+var errDataLost = errors.New("the module lost received data")
+
+func (bc660k) traits() traits {
+	return traits{
+		imei: "AT+CGSN=1", iccid: "AT+QCCID", reset: "AT+QRST=1", release: "AT+QNBIOTRAI=1",
+		context: 0, sockets: 5, maxSend: 1024, noCGACT: true, announcesSleep: true, wakesOnUART: true,
+	}
+}
+
+func (b bc660k) hear(line string) bool {
+	switch {
+	case line == at.Overlong: // it may have been data
+		for _, c := range b.d.conns {
+			c.fail(errDataLost)
+		}
+	case strings.HasPrefix(line, `+QIURC: "recv"`):
+		b.pushed(at.Split(line))
+	case strings.HasPrefix(line, "+QNBIOTEVENT:") && strings.Contains(line, "ENTER"):
+		b.d.fellAsleep()
+	default:
+		return b.quectel.hear(line)
+	}
+	return true
+}
+
+// pushed takes "recv",<id>[,<length>],"<hex>". "buff full" in its place is a gap in the stream.
+func (b bc660k) pushed(f at.Fields) {
+	c := b.d.socket(f.Int(1))
+	if c == nil {
+		return
+	}
+	data, err := hex.DecodeString(f.Text(len(f) - 1))
+	if err != nil || len(f) < 3 || f.Int(len(f)-1) >= 0 || len(f) > 3 && f.Int(2) != len(data) {
+		c.fail(errDataLost)
+		return
+	}
+	b.d.received(c, data)
+}
+
+func (b bc660k) setUp() {
+	const never, deep, light = 0, 1, 2
+	sleep := never
+	if b.d.cfg.PSM != nil {
+		sleep = deep
+	} else if b.d.cfg.EDRX != 0 {
+		sleep = light
+	}
+	b.d.engine.Drowsy = true // as it comes out of a reset
+	_, err := b.d.ask("AT+QSCLK=%d", sleep)
+	b.d.engine.Drowsy = sleep != never || err != nil || b.d.cfg.initSets("+QSCLK")
+	b.d.try("AT+QNBIOTEVENT=1,1", "AT+CTZR=3")
+	if sleep == deep && b.d.query(`AT+QCFG="dsevent"`).Int(1) != 1 {
+		b.d.try(`AT+QCFG="dsevent",1`)
+	}
+}
+
+func (b bc660k) settings() (settings []setting) {
+	c := b.d.cfg
+	if f := b.d.query("AT+QCGDEFCONT?"); !strings.EqualFold(f.Text(1), c.APN) || f.Text(2) != c.Username || f.Text(3) != c.Password {
+		command := fmt.Sprintf(`AT+QCGDEFCONT="IP","%s"`, c.APN)
+		if c.authType() != 0 {
+			command += fmt.Sprintf(`,"%s","%s"`, c.Username, c.Password)
+		}
+		settings = append(settings, setting{key: "apn", command: command, reboot: true})
+	}
+	if len(c.Bands) > 0 && !c.sameBands(b.d.query("AT+QBAND?")) {
+		settings = append(settings, setting{key: "bands", command: fmt.Sprintf("AT+QBAND=%d,%s", len(c.Bands), c.bandList())})
+	}
+	if c.RAT == ratLTEM {
+		b.d.log.Warn("modem.rat is lte-m, but this module has NB-IoT only")
+	}
+	return settings
+}
+
+func (b bc660k) pinTries() int {
+	reply, _ := b.d.ask("AT+CPINR")
+	return reply.Row("SIM PIN").Int(1)
+}
+
+func (b bc660k) reset() {
+	for _, want := range []string{`"dataformat",1,1`, `"showlength",1`, `"viewmode",0`} {
+		name, _, _ := strings.Cut(want, ",")
+		if strings.Join(b.d.query("AT+QICFG="+name), ",") != want {
+			b.d.try("AT+QICFG=" + want)
+		}
+	}
+	b.closeAll()
+}
+
+func (b bc660k) open(ctx context.Context, c *conn) error {
+	err := b.connect(ctx, c, 1)
+	if _, failed := errors.AsType[*net.DNSError](err); failed {
+		if servers := b.d.query("AT+QIDNSCFG=0"); servers != nil && usable(servers.Text(1)) == "" {
+			return fmt.Errorf(`%w; the network named no DNS server, so add 'AT+QIDNSCFG=0,"ADDRESS"' to modem.init`, err)
+		}
+	}
+	return err
+}
+
+// send uses hex, since URCs are lost while the prompt of the raw form is open.
+func (b bc660k) send(c *conn, p []byte) (int, error) {
+	return b.sent(len(p), at.Command{Text: fmt.Sprintf(`AT+QISEND=%d,%d,"%X"`, c.id, len(p), p)})
+}
+
+func (bc660k) receive(*conn) ([]byte, bool, error) { return nil, false, nil }

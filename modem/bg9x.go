@@ -1,0 +1,144 @@
+package modem
+
+import (
+	"context"
+	"fmt"
+	"math/big"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/edgegw/edgegw/modem/internal/at"
+	"github.com/edgegw/edgegw/modem/internal/gpp"
+	"github.com/edgegw/edgegw/modem/internal/port"
+)
+
+// bg9x is the Quectel BG95, BG96 and BG77.
+type bg9x struct{ quectel }
+
+var bg9xFrame = &at.Frame{Head: regexp.MustCompile(`^\+QIRD: (\d+)\r\n`), Max: 1500, Tail: '\r'}
+
+func (b bg9x) traits() traits {
+	t := b.standard.traits()
+	t.iccid, t.release = "AT+QCCID", "AT+CNMPSD"
+	t.sockets, t.maxSend = 12, 1460
+	t.noCGACT, t.announcesSleep = true, true
+	return t
+}
+
+func (b bg9x) hear(line string) bool {
+	if line == "PSM POWER DOWN" {
+		b.d.fellAsleep()
+		return true
+	}
+	return b.quectel.hear(line)
+}
+
+func (b bg9x) setUp() {
+	// URCs go to one port only.
+	urcPort := "uart1"
+	if port.USBVendor(b.d.cfg.Port) == "2c7c" {
+		urcPort = "usbat"
+	}
+	if now := b.d.query(`AT+QURCCFG="urcport"`).Text(1); now != urcPort && now != "all" && !b.d.cfg.initSets("+QURCCFG") {
+		b.d.try(`AT+QURCCFG="urcport","` + urcPort + `"`)
+	}
+	b.enable("+CTZU")
+	if b.d.cfg.PSM != nil && b.d.query(`AT+QCFG="psm/urc"`).Int(1) != 1 {
+		b.d.try(`AT+QCFG="psm/urc",1`)
+	}
+}
+
+func (b bg9x) settings() []setting {
+	c := b.d.cfg
+	settings := b.apnSetting()
+	if !b.loginStored() {
+		settings = append(settings, setting{key: "apn", command: b.login()})
+	}
+	option := func(name string, want int) {
+		// A model without 2G has no scan mode to read.
+		if now := b.d.query(`AT+QCFG="` + name + `"`).Int(1); now != want && now >= 0 {
+			settings = append(settings, setting{key: "rat", command: fmt.Sprintf(`AT+QCFG="%s",%d,1`, name, want)})
+		}
+	}
+	option("iotopmode", byRAT(c, 0, 1, 2))
+	option("nwscanmode", byRAT(c, 3, 3, 0))
+
+	if len(c.Bands) > 0 {
+		now, want := b.d.query(`AT+QCFG="band"`), bandMask(c.Bands)
+		// A mask of 0 changes nothing.
+		change := func(field int, used bool) string {
+			mask, ok := new(big.Int).SetString(strings.TrimPrefix(strings.ToLower(now.Text(field)), "0x"), 16)
+			if !used || ok && mask.Cmp(want) == 0 {
+				return "0"
+			}
+			return want.Text(16)
+		}
+		if ltem, nbiot := change(2, c.RAT != ratNBIoT), change(3, c.RAT != ratLTEM); ltem != "0" || nbiot != "0" {
+			settings = append(settings, setting{key: "bands", command: fmt.Sprintf(`AT+QCFG="band",0,%s,%s,1`, ltem, nbiot)})
+		}
+	}
+	return settings
+}
+
+func (b bg9x) login() string {
+	c := b.d.cfg
+	return fmt.Sprintf(`AT+QICSGP=1,1,"%s","%s","%s",%d`, c.APN, c.Username, c.Password, c.authType())
+}
+
+// loginStored is for the attach. It is true where the module will not say: activate writes the login then.
+func (b bg9x) loginStored() bool {
+	f, c := b.d.query("AT+QICSGP=1"), b.d.cfg
+	return len(f) < 4 || f.Text(2) == c.Username && f.Text(3) == c.Password
+}
+
+func (b bg9x) pinTries() int {
+	reply, _ := b.d.ask("AT+QPINC?")
+	return reply.Row("SC").Int(1)
+}
+
+func (b bg9x) address() (string, error) {
+	reply, err := b.d.ask("AT+QIACT?")
+	if f := reply.Row("1"); f.Int(1) == 1 {
+		return usable(f.Text(3)), err
+	}
+	return "", err
+}
+
+func (b bg9x) activate() error {
+	b.deactivate() // required after the network has ended the context
+	if f, c := b.d.query("AT+QICSGP=1"), b.d.cfg; len(f) < 4 || f.Text(1) != c.APN || f.Text(2) != c.Username || f.Text(3) != c.Password {
+		b.d.try(b.login())
+	}
+	_, err := b.d.askFor(160*time.Second, "AT+QIACT=1")
+	return err
+}
+
+func (b bg9x) deactivate() { _, _ = b.d.askFor(45*time.Second, "AT+QIDEACT=1") }
+
+func (b bg9x) signal() gpp.Signal { return b.orCSQ(gpp.RSRP(b.d.query("AT+QCSQ").Int(2))) }
+
+// clock prefers +QLTS, which says that it is UTC.
+func (b bg9x) clock() time.Time {
+	if t := b.readClock("AT+QLTS=1", true); !t.IsZero() {
+		return t
+	}
+	return b.standard.clock()
+}
+
+func (b bg9x) reset() {
+	b.d.try("AT+QISDE=0")
+	b.closeAll()
+}
+
+func (b bg9x) open(ctx context.Context, c *conn) error { return b.connect(ctx, c, 0) }
+
+func (b bg9x) send(c *conn, p []byte) (int, error) {
+	return b.sent(len(p), at.Command{Text: fmt.Sprintf("AT+QISEND=%d,%d", c.id, len(p)), Prompt: '>', Payload: p})
+}
+
+// receive always asks again: there is no new URC until a read has found the buffer empty.
+func (b bg9x) receive(c *conn) ([]byte, bool, error) {
+	data, err := counted(b.d.do(at.Command{Text: fmt.Sprintf("AT+QIRD=%d,%d", c.id, bg9xFrame.Max), Frame: bg9xFrame, Timeout: socketTimeout}))
+	return data, true, err
+}

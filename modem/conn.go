@@ -1,0 +1,217 @@
+package modem
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"os"
+	"strconv"
+	"sync"
+	"time"
+)
+
+const (
+	// sendBuffer lets small writes gather into full commands while the UART is busy.
+	sendBuffer = 4096
+	// Above receiveBuffer, data is left in the module, which closes the TCP window.
+	receiveBuffer = 16 << 10
+	// pushBuffer is for a module that pushes data and cannot be made to wait.
+	pushBuffer = 1 << 20
+)
+
+// An endpoint is the far end of a connection.
+type endpoint struct {
+	host string
+	port int
+}
+
+func (endpoint) Network() string  { return "tcp" }
+func (e endpoint) String() string { return net.JoinHostPort(e.host, strconv.Itoa(e.port)) }
+
+func parseEndpoint(network, address string) (endpoint, error) {
+	if network != "tcp" && network != "tcp4" && network != "tcp6" {
+		return endpoint{}, net.UnknownNetworkError(network)
+	}
+	host, service, err := net.SplitHostPort(address)
+	if err != nil {
+		return endpoint{}, err
+	}
+	port, err := strconv.ParseUint(service, 10, 16)
+	if err != nil || port == 0 {
+		return endpoint{}, &net.AddrError{Err: "the port is not a number from 1 to 65535", Addr: service}
+	}
+	if err := checkHost(host); err != nil {
+		return endpoint{}, &net.AddrError{Err: "the host " + err.Error(), Addr: strconv.Quote(host)}
+	}
+	return endpoint{host, int(port)}, nil
+}
+
+// A conn is a socket of the module. Its users and the driver meet in two
+// buffers, so that no deadline or Close ever cuts an AT exchange short.
+type conn struct {
+	m             *Modem
+	local, remote endpoint
+	socket        // the driver's
+
+	mu                          sync.Mutex
+	changed                     chan struct{} // made by a waiter; closed when anything below changes
+	rx, tx                      bytes.Buffer
+	readErr, writeErr           error // readErr comes after what is in rx
+	closed                      bool
+	writing                     bool // a Write is under way, and others wait their turn
+	suspended                   bool // the module sleeps: the next Write fails the connection
+	readDeadline, writeDeadline time.Time
+}
+
+// update changes the shared state and wakes whoever waits on it.
+func (c *conn) update(f func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	f()
+	c.notify()
+}
+
+func (c *conn) notify() {
+	if c.changed != nil {
+		close(c.changed)
+		c.changed = nil
+	}
+}
+
+// await waits, with mu held, until ready is true. It rereads the deadline, which may change meanwhile.
+func (c *conn) await(deadline *time.Time, ready func() bool) error {
+	for {
+		var expired <-chan time.Time
+		switch {
+		case c.closed:
+			return net.ErrClosed
+		case !deadline.IsZero() && !time.Now().Before(*deadline):
+			return os.ErrDeadlineExceeded
+		case ready():
+			return nil
+		case !deadline.IsZero():
+			expired = time.After(time.Until(*deadline))
+		}
+		if c.changed == nil {
+			c.changed = make(chan struct{})
+		}
+		changed := c.changed
+		c.mu.Unlock()
+		select {
+		case <-changed:
+		case <-expired:
+		}
+		c.mu.Lock()
+	}
+}
+
+func (c *conn) opError(op string, err error) error {
+	return &net.OpError{Op: op, Net: "tcp", Source: c.local, Addr: c.remote, Err: err}
+}
+
+func (c *conn) Read(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := c.await(&c.readDeadline, func() bool { return c.rx.Len() > 0 || c.readErr != nil || len(p) == 0 }); err != nil {
+		return 0, c.opError("read", err)
+	}
+	if c.rx.Len() == 0 {
+		return 0, c.readErr
+	}
+	if c.rx.Len() >= receiveBuffer {
+		defer c.m.kick()
+	}
+	return c.rx.Read(p)
+}
+
+func (c *conn) Write(p []byte) (n int, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := c.await(&c.writeDeadline, func() bool { return !c.writing }); err != nil {
+		return 0, c.opError("write", err)
+	}
+	c.writing = true
+	defer func() {
+		c.writing = false
+		c.notify()
+	}()
+	for n < len(p) {
+		if err := c.await(&c.writeDeadline, func() bool { return c.tx.Len() < sendBuffer || c.writeErr != nil }); err != nil {
+			return n, c.opError("write", err)
+		}
+		if c.suspended {
+			c.failLocked(errAsleep)
+		}
+		if c.writeErr != nil {
+			return n, c.writeErr
+		}
+		part := p[n:min(len(p), n+sendBuffer-c.tx.Len())]
+		c.tx.Write(part)
+		n += len(part)
+		c.m.kick()
+	}
+	return n, nil
+}
+
+// Close returns at once. The driver sends what is buffered and then closes the socket.
+func (c *conn) Close() (err error) {
+	c.update(func() {
+		if c.closed {
+			err = c.opError("close", net.ErrClosed)
+		}
+		c.closed, c.rx = true, bytes.Buffer{}
+	})
+	c.m.kick()
+	return err
+}
+
+// Unacked counts the bytes written that the peer has not acknowledged.
+func (c *conn) Unacked(ctx context.Context) (int, error) {
+	return call(ctx, c.m, c.m.jobs, func(d *driver) (int, error) { return d.unacked(c) })
+}
+
+func (c *conn) LocalAddr() net.Addr  { return c.local }
+func (c *conn) RemoteAddr() net.Addr { return c.remote }
+
+func (c *conn) SetDeadline(t time.Time) error {
+	c.update(func() { c.readDeadline, c.writeDeadline = t, t })
+	return nil
+}
+
+func (c *conn) SetReadDeadline(t time.Time) error {
+	c.update(func() { c.readDeadline = t })
+	return nil
+}
+
+func (c *conn) SetWriteDeadline(t time.Time) error {
+	c.update(func() { c.writeDeadline = t })
+	return nil
+}
+
+// fail ends both directions. What was received before can still be read.
+func (c *conn) fail(cause error) { c.update(func() { c.failLocked(cause) }) }
+
+func (c *conn) failLocked(cause error) {
+	c.readErr = cmp.Or(c.readErr, c.opError("read", cause))
+	c.stopWrites(cause)
+}
+
+func (c *conn) stopWrites(cause error) {
+	c.writeErr = cmp.Or(c.writeErr, c.opError("write", cause))
+	c.tx = bytes.Buffer{}
+}
+
+// deliver hands received bytes to the reader. After a gap nothing more may follow.
+func (c *conn) deliver(data []byte) {
+	c.update(func() {
+		switch {
+		case c.closed || c.readErr != nil:
+		case c.rx.Len()+len(data) > pushBuffer:
+			c.failLocked(errors.New("more than 1 MiB was received and not read"))
+		default:
+			c.rx.Write(data)
+		}
+	})
+}

@@ -1,0 +1,174 @@
+package modem
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/edgegw/edgegw/modem/internal/at"
+)
+
+// An openError is a failed open, and whom it blames.
+type openError struct {
+	err   error
+	blame blame
+}
+
+func (e openError) Error() string { return e.err.Error() }
+func (e openError) Unwrap() error { return e.err }
+
+type blame int
+
+const (
+	unclear blame = iota
+	module        // no server could have caused it
+	server        // an answer came back, so the module and the path work
+)
+
+// silence is how long a failed open must have taken to count as unanswered.
+const silence = 20 * time.Second
+
+func dnsFailure(host, detail string, blame blame) error {
+	return openError{&net.DNSError{Err: "the modem could not resolve the name (" + detail + ")", Name: host, IsNotFound: blame == server}, blame}
+}
+
+// opened draws the conclusions from a dial that began at start.
+func (d *driver) opened(start time.Time, err error) {
+	failure, _ := errors.AsType[openError](err)
+	switch {
+	case d.interrupted() || d.status.Stage != StageReady:
+	case err == nil || failure.blame == server:
+		d.cured(opensFail, opensVanish, opensDoubt)
+	case failure.blame == module:
+		d.persists(opensFail)
+	case time.Since(start) >= silence:
+		d.persists(opensVanish)
+	case failure.err != nil:
+		d.persists(opensDoubt)
+	}
+}
+
+func (m *Modem) dialModule(ctx context.Context, remote endpoint) (net.Conn, error) {
+	c := &conn{m: m, remote: remote}
+	_, err := whenReady(ctx, m, func(d *driver) (struct{}, error) { return struct{}{}, d.dial(ctx, c) })
+	if err != nil {
+		c.Close() // the open may yet succeed
+		return nil, err
+	}
+	return c, nil
+}
+
+func (d *driver) dial(ctx context.Context, c *conn) error {
+	// Sockets that are closing would hold their ids.
+	ids := d.dialect.traits().sockets
+	if !d.wait(linger, func() bool { return len(d.conns) < ids || ctx.Err() != nil }) && !d.interrupted() {
+		return fmt.Errorf("all %d sockets of the module are in use", ids)
+	}
+	if err := ctx.Err(); err != nil || d.interrupted() {
+		return errNotReady
+	}
+	// Ids go round, so that a late URC for the last socket cannot hit the new one.
+	for d.socket(d.nextID%ids) != nil {
+		d.nextID++
+	}
+	c.id, d.nextID = d.nextID%ids, (d.nextID+1)%ids
+	c.update(func() { c.local = endpoint{host: d.status.Address} })
+	d.conns = append(d.conns, c)
+	d.release.traffic = true
+
+	start := time.Now()
+	err := d.sockets.open(ctx, c)
+	if c.connected = err == nil; !c.connected {
+		if c.id >= 0 {
+			d.sockets.close(c) // a failed open keeps its id
+		}
+		d.forget(c)
+	}
+	d.opened(start, err)
+	d.publish()
+	return err
+}
+
+// moduleFault blames the module if it refused a command that involves no server.
+func moduleFault(err error) error {
+	if at.Refused(err) != nil {
+		return openError{err, module}
+	}
+	return err
+}
+
+// dialHost dials through the kernel, without the TCP keepalive that would keep the radio awake.
+func (m *Modem) dialHost(ctx context.Context, network, address string) (net.Conn, error) {
+	bearer, err := whenReady(ctx, m, func(d *driver) (context.Context, error) { return d.bearer, nil })
+	if err != nil {
+		return nil, &net.OpError{Op: "dial", Net: network, Err: err}
+	}
+	start := time.Now()
+	c, err := (&net.Dialer{KeepAlive: -1}).DialContext(ctx, network, address)
+
+	outcome := hostOutcome(err)
+	report := func(d *driver) {
+		d.release.traffic = true
+		d.opened(start, outcome)
+	}
+	select {
+	case m.errand <- report:
+	case <-m.done:
+	case <-time.After(time.Second): // busy, with recovery most likely
+	}
+	if err != nil {
+		return nil, err
+	}
+	// The kernel does not learn that the bearer has gone.
+	return hostConn{c.(*net.TCPConn), context.AfterFunc(bearer, func() { c.Close() })}, nil
+}
+
+func hostOutcome(err error) error {
+	dns, _ := errors.AsType[*net.DNSError](err)
+	switch {
+	case err == nil || errors.Is(err, context.Canceled):
+		return err
+	case errors.Is(err, syscall.ECONNREFUSED) || dns != nil && dns.IsNotFound:
+		return openError{err, server}
+	case errors.Is(err, syscall.ENETDOWN) || errors.Is(err, syscall.ENETUNREACH) && !hasRoute():
+		return openError{err, module}
+	}
+	return openError{err, unclear}
+}
+
+// hasRoute reports whether the host has an address that could reach beyond itself.
+// If so, "unreachable" may be a router's word about the server.
+func hasRoute() bool {
+	addrs, _ := net.InterfaceAddrs()
+	for _, a := range addrs {
+		if ip, ok := a.(*net.IPNet); ok && ip.IP.IsGlobalUnicast() {
+			return true
+		}
+	}
+	return false
+}
+
+type hostConn struct {
+	*net.TCPConn
+	unwatch func() bool
+}
+
+func (c hostConn) Close() error {
+	c.unwatch()
+	return c.TCPConn.Close()
+}
+
+// Unacked counts the bytes written that the peer has not acknowledged.
+func (c hostConn) Unacked(context.Context) (n int, err error) {
+	raw, err := c.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	cerr := raw.Control(func(fd uintptr) { n, err = unix.IoctlGetInt(int(fd), unix.SIOCOUTQ) })
+	return n, errors.Join(cerr, err)
+}

@@ -1,0 +1,244 @@
+package modem
+
+import (
+	"context"
+	"fmt"
+	"math/big"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/edgegw/edgegw/modem/internal/at"
+	"github.com/edgegw/edgegw/modem/internal/gpp"
+)
+
+// A family is the command set of some modules. All of its methods run on the driver's goroutine.
+type family interface {
+	dialect
+	sockets
+}
+
+// choose returns the family that the config names or else that model belongs to, or nil.
+func choose(d *driver, model string) (string, family) {
+	for _, f := range []struct {
+		name   string
+		models []string
+		family family
+	}{
+		{"bg9x", []string{"BG95", "BG96", "BG77"}, bg9x{quectel{standard{d}}}},
+		{"sim7080", []string{"SIM7080", "SIM7070"}, &sim7080{standard: standard{d}}},
+		{"sara", []string{"SARA-R4", "SARA-R5"}, &sara{standard: standard{d}}},
+		{"bc660k", []string{"BC660K"}, bc660k{quectel{standard{d}}}},
+	} {
+		if f.name == d.cfg.Model || d.cfg.Model == "" && containsAny(model, f.models...) {
+			return f.name, f.family
+		}
+	}
+	return "", nil
+}
+
+func containsAny(s string, parts ...string) bool {
+	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(s, part) })
+}
+
+// A dialect controls a module. standard gives every method a default.
+type dialect interface {
+	traits() traits
+	// hear takes note of a line and reports whether it was one of the dialect's URCs. It must send nothing.
+	hear(line string) bool
+	// setUp runs after each start of the module.
+	setUp()
+	// settings returns the stored settings that differ from the config.
+	settings() []setting
+	// pinTries returns how many the SIM has left, or -1.
+	pinTries() int
+	// address returns the bearer's IP address, or "" if it is down.
+	address() (string, error)
+	activate() error
+	deactivate()
+	signal() gpp.Signal
+	// clock returns the module's idea of the time, or zero.
+	clock() time.Time
+}
+
+// sockets is a module's own TCP stack.
+type sockets interface {
+	// reset closes every socket, whoever opened it, and sets the form of socket data.
+	reset()
+	// open connects c.id, or sets c.id if the module picks it (-1 for none).
+	// An openError says who is to blame.
+	open(ctx context.Context, c *conn) error
+	// send returns how much of p the module took: 0 and no error if it has no room.
+	send(c *conn, p []byte) (int, error)
+	// receive returns what the module holds, and whether to ask again without a URC.
+	receive(c *conn) (data []byte, more bool, err error)
+	unacked(c *conn) (int, error)
+	close(c *conn)
+	ntp(ctx context.Context, server string) (time.Time, error)
+}
+
+// traits are the ways in which modules differ by a value alone.
+type traits struct {
+	imei, iccid, reset string // commands
+	release            string // the command of release assistance, if any
+	context            int    // the id of the context that comes with the attach
+	gap                time.Duration
+	sockets, maxSend   int
+	gsm                bool // may fall back to 2G or 3G
+	noCGACT            bool // AT+CGACT is known to do harm
+	announcesSleep     bool
+	wakesOnUART        bool
+}
+
+// socketTimeout covers the commands that move data, for which manuals give up to 120 s.
+// They only copy a buffer, and giving up on one costs no more than the connection.
+const socketTimeout = 15 * time.Second
+
+// standard is the dialect of 3GPP TS 27.007 alone.
+type standard struct{ d *driver }
+
+func (standard) traits() traits {
+	return traits{imei: "AT+CGSN", iccid: "AT+CCID", reset: "AT+CFUN=1,1", context: 1, gsm: true}
+}
+
+func (standard) hear(string) bool { return false }
+func (standard) pinTries() int    { return -1 }
+
+func (s standard) setUp() {
+	s.enable("+CTZU")
+	s.d.try("AT+CGEREP=1")
+}
+
+// enable sets a stored switch to 1 unless it is.
+func (s standard) enable(name string) {
+	if s.d.query("AT"+name+"?").Int(0) != 1 {
+		s.d.try("AT" + name + "=1")
+	}
+}
+
+func (s standard) settings() []setting {
+	settings := s.apnSetting()
+	if c := s.d.cfg; c.Username != "" || c.Password != "" {
+		// The login cannot be read back, and takes effect at the next attach or activation.
+		_, _ = s.d.ask(`AT+CGAUTH=1,1,"%s","%s"`, c.Username, c.Password)
+	}
+	if s.d.cfg.RAT != "" || len(s.d.cfg.Bands) > 0 {
+		s.d.log.Warn("modem.rat and modem.bands have no standard command; put the module's own into modem.init")
+	}
+	return settings
+}
+
+// apnSetting is for the APN of the attach. One left from earlier use can block it.
+func (s standard) apnSetting() []setting {
+	reply, err := s.d.ask("AT+CGDCONT?")
+	stored, apn := strings.ToLower(reply.Row("1").Text(2)), strings.ToLower(s.d.cfg.APN)
+	// Once attached, some modules show the name that the network gave, with the operator's suffix.
+	if err == nil && (stored == apn || strings.HasPrefix(stored, apn+".mnc")) || apn == "" && (err != nil || s.attached()) {
+		return nil
+	}
+	return []setting{{key: "apn", command: fmt.Sprintf(`AT+CGDCONT=1,"IP","%s"`, s.d.cfg.APN)}}
+}
+
+func (s standard) attached() bool {
+	address, _ := s.address()
+	return address != ""
+}
+
+func (s standard) address() (string, error) {
+	reply, err := s.d.ask("AT+CGPADDR=%d", s.d.dialect.traits().context)
+	if at.Refused(err) != nil {
+		return "", nil
+	}
+	return usable(reply.Last().Text(1)), err
+}
+
+// usable returns address unless it is one of the ways to say "none".
+func usable(address string) string {
+	if ip, err := netip.ParseAddr(address); err == nil && ip.IsUnspecified() || strings.Trim(address, "0.") == "" {
+		return ""
+	}
+	return address
+}
+
+func (s standard) activate() error {
+	if _, err := s.d.askFor(radioTimeout, "AT+CGATT=1"); err != nil || s.d.dialect.traits().noCGACT {
+		return err
+	}
+	_, err := s.d.askFor(radioTimeout, "AT+CGACT=1,1")
+	return err
+}
+
+// deactivate detaches: LTE cannot be attached without its first bearer.
+func (s standard) deactivate() {
+	_, _ = s.d.askFor(radioTimeout, "AT+CGATT=0")
+	_, _ = s.d.askFor(radioTimeout, "AT+CGATT=1")
+}
+
+func (s standard) signal() gpp.Signal { return s.orCSQ(gpp.CESQ(s.d.query("AT+CESQ"))) }
+
+func (s standard) orCSQ(signal gpp.Signal) gpp.Signal {
+	if signal.DBm == 0 {
+		return gpp.CSQ(s.d.query("AT+CSQ"))
+	}
+	return signal
+}
+
+func (s standard) clock() time.Time { return s.readClock("AT+CCLK?", false) }
+
+func (s standard) readClock(cmd string, utc bool) time.Time {
+	return gpp.ParseClock(strings.Join(s.d.query(cmd), ","), utc)
+}
+
+// hosted leaves a family's own IP stack alone, and watches the bearer that the kernel uses.
+type hosted struct {
+	dialect
+	std standard
+}
+
+func (h hosted) address() (string, error) { return h.std.address() }
+func (h hosted) activate() error          { return h.std.activate() }
+func (h hosted) deactivate()              { h.std.deactivate() }
+
+// authType is the number for "PAP or CHAP" with Quectel and SIMCom, or for "none".
+func (c Config) authType() int {
+	if c.Username == "" && c.Password == "" {
+		return 0
+	}
+	return 3
+}
+
+// bandMask has bit n-1 set for each band n.
+func bandMask(bands []int) *big.Int {
+	mask := new(big.Int)
+	for _, band := range bands {
+		mask.SetBit(mask, band-1, 1)
+	}
+	return mask
+}
+
+// bandList returns the configured bands as "3,8,20".
+func (c Config) bandList() string {
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(c.Bands), "[]"), " ", ",")
+}
+
+// sameBands reports whether f lists the configured bands, in any order.
+func (c Config) sameBands(f at.Fields) bool {
+	bands := make([]int, len(f))
+	for i := range f {
+		bands[i] = f.Int(i)
+	}
+	slices.Sort(bands)
+	return slices.Equal(bands, c.Bands)
+}
+
+// byRAT picks the value for the configured access technology.
+func byRAT[T any](c Config, ltem, nbiot, auto T) T {
+	switch c.RAT {
+	case ratLTEM:
+		return ltem
+	case ratNBIoT:
+		return nbiot
+	}
+	return auto
+}

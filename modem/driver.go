@@ -1,0 +1,293 @@
+package modem
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/edgegw/edgegw/modem/internal/at"
+	"github.com/edgegw/edgegw/modem/internal/gpp"
+)
+
+// A driver is the one goroutine that talks to the module, and all that only it
+// may touch. It climbs through the stages, and falls back to an earlier one
+// when a URC or a failed command shows that its work is undone.
+type driver struct {
+	m    *Modem
+	cfg  Config
+	log  *slog.Logger
+	host host
+	ctx  context.Context
+
+	status  Status // published by publish
+	setback *setback
+	logged  problem // the last one, so that each is logged once
+
+	engine  *at.Engine // nil while the port is closed
+	unhook  func() bool
+	dialect dialect
+	sockets sockets // nil with host sockets
+	watch   watch
+
+	reg        gpp.Registration
+	zoneTime   time.Time // from +CTZEU
+	zoneTimeAt time.Time
+	checkNow   bool // something odd happened: check the module without delay
+
+	// Once in a process is enough for these. A module that reads back other
+	// than what was written would otherwise be rewritten for ever.
+	storedChecked, operatorTried, edrxAsked bool
+	refused                                 []string // config keys that the module would not take
+
+	conns     []*conn
+	suspended []*conn // lost in sleep, and not yet told
+	nextID    int
+	bearer    context.Context // ends when connections are lost
+	endConns  context.CancelFunc
+	release   release
+
+	marks    marks
+	recovery recovery
+}
+
+// A setback is a pending return to an earlier stage.
+type setback struct {
+	stage Stage
+	cause error
+}
+
+// depth orders the stages. Sleep is just above the port: nothing else can be said to a sleeping module.
+func (s Stage) depth() int {
+	return slices.Index([]Stage{StagePort, StageAsleep, StageModem, StageSIM, StageRegistration, StageBearer, StageReady}, s)
+}
+
+var stageWords = map[Stage]string{
+	StagePort: "opening the port", StageModem: "starting", StageSIM: "reading the SIM", StageRegistration: "searching",
+	StageBearer: "connecting", StageReady: "connected", StageAsleep: "asleep",
+}
+
+func newDriver(ctx context.Context, m *Modem, host host) *driver {
+	d := &driver{m: m, cfg: m.cfg, log: m.cfg.Logger, host: host, ctx: ctx, status: m.Status()}
+	d.bearer, d.endConns = context.WithCancel(ctx)
+	d.dialect = standard{d}
+	d.loadMarks()
+	return d
+}
+
+// run passes from stage to stage. Each step returns the next stage, which a setback overrules.
+func (d *driver) run() {
+	steps := map[Stage]func() Stage{
+		StagePort: d.openPort, StageModem: d.start, StageSIM: d.unlock, StageRegistration: d.register,
+		StageBearer: d.connect, StageReady: d.serve, StageAsleep: d.sleep,
+	}
+	var lastSetback time.Time
+	for d.ctx.Err() == nil {
+		next := steps[d.status.Stage]()
+		if d.setback == nil {
+			d.enter(next)
+			continue
+		}
+		for d.setback != nil {
+			d.retreat()
+			// A module that fails at once, each time, must not make this loop spin.
+			if time.Since(lastSetback) < time.Second && d.status.Stage != StageAsleep {
+				d.wait(time.Second, nil)
+			}
+			lastSetback = time.Now()
+		}
+	}
+	d.dropConns(ErrClosed)
+	d.closePort()
+	d.status = Status{Stage: StagePort, State: "closed", Port: d.cfg.Port}
+	d.publish()
+}
+
+// fallBack asks for a return to stage as soon as the running step can end.
+func (d *driver) fallBack(stage Stage, cause error) {
+	now := d.status.Stage
+	behind := stage.depth() < now.depth() || stage == StageModem && now == StageModem
+	if behind && (d.setback == nil || stage.depth() < d.setback.stage.depth()) {
+		d.setback = &setback{stage, cause}
+	}
+}
+
+func (d *driver) retreat() {
+	stage, cause := d.setback.stage, d.setback.cause
+	d.setback = nil
+	if stage == StagePort {
+		d.closePort()
+		// A module on USB takes its port away when it goes to sleep.
+		if d.status.Stage == StageAsleep || d.maySleep() {
+			stage = StageAsleep
+		}
+	}
+	if d.status.Stage == StageReady && stage != StageAsleep {
+		d.log.Warn("modem link lost", "cause", cause)
+	}
+	switch stage {
+	case StageAsleep:
+		d.suspendConns()
+	case StageRegistration: // TCP outlives a short gap in coverage
+	default:
+		d.dropConns(cause)
+	}
+	for stage.depth() <= StageModem.depth() && len(d.conns) > 0 {
+		d.forget(d.conns[0]) // start closes whichever sockets are left
+	}
+	d.enter(stage)
+}
+
+func (d *driver) enter(stage Stage) {
+	if stage != d.status.Stage {
+		d.status.Stage, d.status.State = stage, stageWords[stage]
+		d.status.Problem, d.status.Remedy, d.status.Transient = "", "", false
+		d.recovery.entered = time.Now()
+	}
+	d.publish()
+}
+
+func (d *driver) publish() {
+	m := d.m
+	m.update(func() {
+		if m.status.Stage != d.status.Stage {
+			close(m.changed)
+			m.changed = make(chan struct{})
+		}
+		m.status, m.sockets = d.status, len(d.conns)
+	})
+}
+
+// report shows p as the obstacle at this stage, and logs it if it is news.
+func (d *driver) report(p problem) {
+	if d.interrupted() {
+		return // p is only a symptom
+	}
+	d.status.Problem, d.status.Remedy, d.status.Transient = p.text, p.remedy, p.transient
+	d.publish()
+	if p.text != d.logged.text {
+		level := slog.LevelError
+		if p.transient && d.status.Stage != StageModem {
+			level = slog.LevelInfo
+		}
+		d.log.Log(d.ctx, level, p.text, "remedy", p.remedy)
+	}
+	d.logged = p
+}
+
+func (d *driver) interrupted() bool { return d.setback != nil || d.ctx.Err() != nil }
+
+func (d *driver) wanted() (wanted bool) {
+	d.m.update(func() { wanted = d.m.waiters > 0 })
+	return wanted
+}
+
+// wait moves socket data, hears URCs and runs jobs until done is true, which it
+// reports, or until the limit or an interruption.
+func (d *driver) wait(limit time.Duration, done func() bool) bool {
+	end := time.Now().Add(limit)
+	for {
+		if done != nil && done() {
+			return true
+		}
+		if d.interrupted() || !time.Now().Before(end) {
+			return false
+		}
+		errands := d.m.errand
+		if d.status.Stage == StageReady {
+			errands = nil // this may be one
+		}
+		d.turn(end, errands)
+	}
+}
+
+// turn does one round of socket work, and then waits for one event, until end at the latest.
+func (d *driver) turn(end time.Time, errands <-chan job) {
+	if due := d.pump(); !due.IsZero() && due.Before(end) {
+		end = due
+	}
+	d.publish()
+	if d.interrupted() {
+		return
+	}
+	var input <-chan []byte
+	if d.engine != nil {
+		input = d.engine.Input()
+	}
+	timer := time.NewTimer(time.Until(end))
+	defer timer.Stop()
+	var run job
+	select {
+	case chunk := <-input:
+		d.note(d.engine.Feed(chunk))
+	case run = <-d.m.jobs:
+	case run = <-errands:
+	case <-d.m.kicks:
+	case <-timer.C:
+	case <-d.ctx.Done():
+	}
+	if run != nil {
+		run(d)
+	}
+}
+
+// do runs a command, unless the module is known to be out of reach.
+func (d *driver) do(cmd at.Command) (at.Reply, error) {
+	if d.setback != nil && d.setback.stage.depth() <= StageModem.depth() {
+		return at.Reply{}, d.setback.cause
+	}
+	if d.engine == nil {
+		return at.Reply{}, d.status.obstacle()
+	}
+	reply, err := d.engine.Do(d.ctx, cmd)
+	d.note(err)
+	if errors.Is(err, at.ErrAborted) && d.setback != nil {
+		err = d.setback.cause
+	}
+	return reply, err
+}
+
+// note draws the conclusions from an error of the engine.
+func (d *driver) note(err error) {
+	switch {
+	case errors.Is(err, at.ErrPort):
+		d.fallBack(StagePort, err)
+	case errors.Is(err, at.ErrSilent) && d.maySleep():
+		d.fallBack(StageAsleep, errAsleep)
+	case errors.Is(err, at.ErrSilent):
+		d.fallBack(StageModem, err)
+	case errors.Is(err, at.ErrTimeout):
+		d.checkNow = true
+	}
+}
+
+// ask runs a command that does not wait on the radio.
+func (d *driver) ask(format string, args ...any) (at.Reply, error) {
+	return d.askFor(0, format, args...)
+}
+
+func (d *driver) askFor(timeout time.Duration, format string, args ...any) (at.Reply, error) {
+	return d.do(at.Command{Text: fmt.Sprintf(format, args...), Timeout: timeout})
+}
+
+// try runs commands that a module may lack. Graver trouble ends in a setback.
+func (d *driver) try(cmds ...string) {
+	for _, cmd := range cmds {
+		_, _ = d.do(at.Command{Text: cmd})
+	}
+}
+
+// query returns the fields of a reply, or nil if there is none.
+func (d *driver) query(cmd string) at.Fields {
+	reply, err := d.do(at.Command{Text: cmd})
+	if err != nil {
+		return nil
+	}
+	return reply.Last()
+}
+
+// spread lengthens a pause by up to a quarter, so that a fleet does not act in unison.
+func spread(d time.Duration) time.Duration { return d + rand.N(d/4+1) }

@@ -1,0 +1,52 @@
+package modem
+
+import (
+	"context"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/edgegw/edgegw/modem/internal/ladder"
+	"github.com/edgegw/edgegw/modem/internal/port"
+)
+
+// A host is what the driver needs of the machine. Tests that run on fake time bring their own.
+type host struct {
+	open func(Config) (io.ReadWriteCloser, error)
+	run  func(ctx context.Context, argv []string) error
+	now  func() ladder.Instant
+}
+
+var linux = host{
+	open: func(c Config) (io.ReadWriteCloser, error) { return port.Open(c.Port, c.Baud, c.RTSCTS) },
+	run:  runProgram,
+	now:  sinceBoot,
+}
+
+const programTimeout = time.Minute
+
+// runProgram runs a wake or power-cycle command. It gets none of the gateway's
+// environment, which may hold secrets, and its complaints go to the gateway's stderr.
+func runProgram(ctx context.Context, argv []string) error {
+	// Stopping half-way could leave the module without power.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), programTimeout)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
+	cmd.Stderr = os.Stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return unix.Kill(-cmd.Process.Pid, unix.SIGKILL) }
+	return cmd.Run()
+}
+
+func sinceBoot() ladder.Instant {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	var uptime unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime)
+	return ladder.Instant{Boot: strings.TrimSpace(string(id)), Uptime: time.Duration(uptime.Nano())}
+}

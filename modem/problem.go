@@ -1,0 +1,108 @@
+package modem
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"github.com/edgegw/edgegw/modem/internal/gpp"
+	"github.com/edgegw/edgegw/modem/internal/port"
+)
+
+// A problem is an obstacle in words for whoever looks after the box.
+type problem struct {
+	text, remedy string
+	transient    bool
+}
+
+func (p problem) Error() string {
+	if p.remedy == "" {
+		return p.text
+	}
+	return p.text + "; " + p.remedy
+}
+
+func (s Status) obstacle() error {
+	if s.Problem == "" {
+		return fmt.Errorf("modem not ready: %s", s.State)
+	}
+	return fmt.Errorf("modem not ready: %w", problem{text: s.Problem, remedy: s.Remedy})
+}
+
+const modemManagerRemedy = `run "systemctl disable --now ModemManager", or add a udev rule that sets ENV{ID_MM_DEVICE_IGNORE}="1" for the modem`
+
+func portProblem(path string, err error) problem {
+	if busy, ok := errors.AsType[*port.BusyError](err); ok {
+		p := problem{text: fmt.Sprintf("serial port %s is busy: %v", path, busy), remedy: "stop that program, or name another AT port in modem.port"}
+		if busy.Holder.Name == port.ModemManager {
+			p.remedy = modemManagerRemedy
+		} else if busy.Holder.PID == 0 && port.Running(port.ModemManager) {
+			p.text, p.remedy = p.text+", probably ModemManager", modemManagerRemedy
+		}
+		return p
+	}
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return problem{text: fmt.Sprintf("serial port %s does not exist", path),
+			remedy: `check that the modem is plugged in and powered, and set modem.port to a name from "ls /dev/serial/by-id"`}
+	case errors.Is(err, fs.ErrPermission):
+		return problem{text: fmt.Sprintf("no permission to open serial port %s", path),
+			remedy: "add the gateway's user to the group that owns the port, usually dialout"}
+	}
+	return problem{text: fmt.Sprintf("cannot use serial port %s: %v", path, err), remedy: "check modem.port and modem.baud"}
+}
+
+func silentProblem(cfg Config) problem {
+	p := problem{
+		text:   fmt.Sprintf("no answer from the modem on %s at %d baud", cfg.Port, cfg.Baud),
+		remedy: "check that it is switched on, that modem.port is its AT port, and modem.baud and modem.flow_control",
+	}
+	if holder := port.Holder(cfg.Port); holder.Name == port.ModemManager {
+		p.text, p.remedy = fmt.Sprintf("%s: %v has the port open", p.text, holder), modemManagerRemedy
+	} else if holder.PID != 0 {
+		p.remedy += fmt.Sprintf("; %v also has the port open", holder)
+	}
+	if cfg.PSM != nil && len(cfg.WakeCommand) == 0 {
+		p.remedy += "; a module in power saving mode needs modem.wake_command"
+	}
+	return p
+}
+
+// registrationProblem explains why r is not registered. refused lists the config keys that the module would not take.
+func registrationProblem(r gpp.Registration, refused []string) problem {
+	p := problem{
+		text:      "searching for a network",
+		remedy:    "a first search can take many minutes; check the antenna, and that modem.rat and modem.bands fit the SIM's networks",
+		transient: true,
+	}
+	switch r.Stat {
+	case gpp.Denied:
+		p = problem{text: "the network denied registration", transient: r.Cause.Passing()}
+		p.remedy = "ask the SIM's provider whether it is active and may use NB-IoT or LTE-M here, or try another modem.operator"
+	case gpp.NoCoverage:
+		p.text = "searching for a network: no coverage"
+	case gpp.NotSearching:
+		p.text = "not registered, and not searching at present"
+	}
+	if r.Cause != 0 {
+		p.text += ": " + r.Cause.String()
+	}
+	if r.Cause == gpp.ESMFailure {
+		p.remedy = apnRemedy
+	}
+	if len(refused) > 0 {
+		p.remedy += "; the module refused modem." + strings.Join(refused, " and modem.")
+	}
+	return p
+}
+
+const apnRemedy = "set modem.apn, modem.username and modem.password to what the SIM's provider gives"
+
+func bearerProblem(apn string, err error) problem {
+	which := fmt.Sprintf("APN %q", apn)
+	if apn == "" {
+		which = "the default APN"
+	}
+	return problem{text: fmt.Sprintf("registered, but got no data bearer on %s (%v)", which, err), remedy: apnRemedy}
+}

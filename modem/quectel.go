@@ -1,0 +1,93 @@
+package modem
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/edgegw/edgegw/modem/internal/at"
+	"github.com/edgegw/edgegw/modem/internal/gpp"
+)
+
+// quectel is what the BG9x and the BC660K have in common.
+type quectel struct{ standard }
+
+func (q quectel) hear(line string) bool {
+	if !strings.HasPrefix(line, "+QIURC:") {
+		return false
+	}
+	switch f := at.Split(line); f.Text(0) {
+	case "recv":
+		q.d.dataArrived(f.Int(1))
+	case "closed":
+		q.d.peerClosed(f.Int(1))
+	case "pdpdeact":
+		q.d.fallBack(StageBearer, errBearerLost)
+	}
+	return true
+}
+
+func (q quectel) closeAll() {
+	for id := range q.d.dialect.traits().sockets {
+		q.close(&conn{socket: socket{id: id}})
+	}
+}
+
+// close may take 10 s, while the module sends what it still holds.
+func (q quectel) close(c *conn) { _, _ = q.d.askFor(socketTimeout, "AT+QICLOSE=%d", c.id) }
+
+func (q quectel) connect(ctx context.Context, c *conn, accessMode int) error {
+	cmd := fmt.Sprintf(`AT+QIOPEN=%d,%d,"TCP","%s",%d,0,%d`, q.d.dialect.traits().context, c.id, c.remote.host, c.remote.port, accessMode)
+	line, err := q.d.await(ctx, at.Command{Text: cmd}, fmt.Sprintf("+QIOPEN: %d,", c.id), 160*time.Second)
+	if errors.Is(err, at.ErrTimeout) {
+		// It reports even a timeout within 150 s.
+		return openError{fmt.Errorf("AT+QIOPEN: %w", at.ErrTimeout), module}
+	} else if err != nil {
+		return moduleFault(err)
+	}
+	code := at.Split(line).Int(1)
+	detail := fmt.Sprintf("module error %d", code)
+	switch code {
+	case 0:
+		return nil
+	case 565:
+		return dnsFailure(c.remote.host, detail, unclear)
+	case 566, 567:
+		return openError{fmt.Errorf("the connection was refused or the host is unreachable (%s)", detail), unclear}
+	case 569:
+		return openError{fmt.Errorf("%w (%s)", os.ErrDeadlineExceeded, detail), unclear}
+	case 552:
+		return fmt.Errorf("the module does not accept the address (%s)", detail)
+	}
+	return openError{fmt.Errorf("the module could not open a socket (%s)", detail), module}
+}
+
+// sent reads the outcome of a send of n bytes. SEND FAIL means a full buffer, and that none was taken.
+func (q quectel) sent(n int, cmd at.Command) (int, error) {
+	cmd.Until, cmd.Timeout = "SEND OK", socketTimeout
+	_, err := q.d.do(cmd)
+	if refusal := at.Refused(err); refusal != nil && refusal.Result == "SEND FAIL" {
+		return 0, nil
+	} else if err != nil {
+		return 0, err
+	}
+	return n, nil
+}
+
+func (q quectel) unacked(c *conn) (int, error) {
+	reply, err := q.d.ask("AT+QISEND=%d,0", c.id)
+	return count(reply.Last().Int(2), err)
+}
+
+func (q quectel) ntp(ctx context.Context, server string) (time.Time, error) {
+	cmd := fmt.Sprintf(`AT+QNTP=%d,"%s",123`, q.d.dialect.traits().context, server)
+	line, err := q.d.await(ctx, at.Command{Text: cmd}, "+QNTP:", 130*time.Second)
+	if code := at.Split(line).Int(0); err == nil && code != 0 {
+		err = fmt.Errorf("module error %d", code)
+	}
+	// The digits are UTC, whatever zone follows them.
+	return gpp.ParseClock(line, true), err
+}

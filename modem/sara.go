@@ -1,0 +1,240 @@
+package modem
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/big"
+	"os"
+	"regexp"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/edgegw/edgegw/modem/internal/at"
+)
+
+// sara is the u-blox SARA-R4 and SARA-R5.
+type sara struct {
+	standard
+	profileUp bool // the socket stack has been tied to the context
+}
+
+var saraFrame = &at.Frame{Head: regexp.MustCompile(`^\+USORD: \d+,(\d+),"`), Max: 1024, Tail: '"'}
+
+// saraTimeout is what u-blox's own driver allows for a connect with its DNS lookup.
+const saraTimeout = 332 * time.Second
+
+func (s *sara) is(models ...string) bool { return containsAny(s.d.status.Model, models...) }
+
+func (s *sara) traits() traits {
+	t := s.standard.traits()
+	t.sockets, t.maxSend = 7, 1024
+	t.reset, t.gap = "AT+CFUN=15", 20*time.Millisecond
+	t.gsm, t.announcesSleep = s.is("R412", "R422"), !s.is("R41")
+	if s.is("R5") {
+		t.reset = "AT+CFUN=16"
+	} else if s.is("R41") {
+		t.gap = 100 * time.Millisecond
+	}
+	return t
+}
+
+func (s *sara) hear(line string) bool {
+	name, _, _ := strings.Cut(line, ":")
+	switch id := at.Split(line).Int(0); name {
+	case "+UUSORD":
+		s.d.dataArrived(id)
+	case "+UUSOCL":
+		s.d.peerClosed(id)
+	case "+UUPSDD":
+		s.profileUp = false
+		s.d.fallBack(StageBearer, errBearerLost)
+	case "+UUPSMR":
+		if id == 1 {
+			s.d.fellAsleep()
+		}
+	default:
+		return false
+	}
+	return true
+}
+
+func (s *sara) setUp() {
+	s.standard.setUp()
+	s.enable("+UPSMR")
+	if s.d.query("AT+UPSV?").Int(0) > 0 && !s.d.cfg.initSets("+UPSV") {
+		s.d.try("AT+UPSV=0") // a UART that sleeps loses commands
+	}
+	if c := s.d.cfg; c.authType() != 0 && !c.initSets("+UAUTHREQ") {
+		// u-blox's driver puts the password first on R4, against an early manual.
+		first, second := c.Username, c.Password
+		if s.is("R4") {
+			first, second = second, first
+		}
+		_, _ = s.d.ask(`AT+UAUTHREQ=1,1,"%s","%s"`, first, second)
+	}
+}
+
+func (s *sara) settings() []setting {
+	c := s.d.cfg
+	settings := s.apnSetting()
+	// Left to "auto", any list with both technologies will do, and the order of preference stays.
+	now, want := strings.Join(s.d.query("AT+URAT?"), ","), byRAT(c, "7", "8", "7,8")
+	if now != "" && now != want && (c.RAT != "" || !strings.Contains(now, "7") || !strings.Contains(now, "8")) {
+		settings = append(settings, setting{key: "rat", command: "AT+URAT=" + want, reboot: true})
+	}
+	if len(c.Bands) == 0 {
+		return settings
+	}
+	mask := bandMask(c.Bands)
+	high := new(big.Int).Rsh(mask, 64)
+	masks := fmt.Sprint(mask.Uint64())
+	if high.Sign() != 0 {
+		masks += "," + high.String()
+	}
+	stored := "," + strings.Join(s.d.query("AT+UBANDMASK?"), ",") + ","
+	for _, rat := range byRAT(c, []int{0}, []int{1}, []int{0, 1}) {
+		if value := fmt.Sprintf("%d,%s", rat, masks); !strings.Contains(stored, ","+value+",") {
+			settings = append(settings, setting{key: "bands", command: "AT+UBANDMASK=" + value, reboot: true})
+		}
+	}
+	return settings
+}
+
+func (s *sara) pinTries() int { return s.d.query("AT+UPINCNT").Int(0) }
+
+func (s *sara) needsProfile() bool { return s.is("R422", "R50", "R51") }
+
+func (s *sara) address() (string, error) {
+	if s.needsProfile() && !s.profileUp {
+		return "", nil
+	}
+	return s.standard.address()
+}
+
+func (s *sara) activate() error {
+	// R41x may refuse to activate a context that is up; R422 needs it regardless.
+	if reply, _ := s.d.ask("AT+CGACT?"); reply.Row("1").Int(1) != 1 || s.is("R422") {
+		if _, err := s.d.askFor(radioTimeout, "AT+CGACT=1,1"); err != nil {
+			return err
+		}
+	}
+	if !s.needsProfile() {
+		return nil
+	}
+	s.d.try("AT+UPSD=0,0,0", "AT+UPSD=0,100,1")
+	if !s.is("R422") {
+		line, err := s.d.await(s.d.ctx, at.Command{Text: "AT+UPSDA=0,3", Timeout: radioTimeout}, "+UUPSDA:", time.Minute)
+		// A profile that an earlier process activated refuses a second activation.
+		if at.Refused(err) != nil && s.attached() {
+			err = nil
+		} else if err == nil && at.Split(line).Int(0) != 0 {
+			err = errors.New("AT+UPSDA: the profile stayed down")
+		}
+		if err != nil {
+			return err
+		}
+	}
+	s.profileUp = true
+	return nil
+}
+
+func (s *sara) deactivate() {
+	s.profileUp = false
+	s.standard.deactivate()
+}
+
+// clock allows for the SARA-R410M, whose digits are UTC although a zone follows.
+func (s *sara) clock() time.Time { return s.readClock("AT+CCLK?", s.is("R410")) }
+
+func (s *sara) reset() {
+	if s.d.query("AT+UDCONF=1").Int(1) != 0 {
+		s.d.try("AT+UDCONF=1,0") // not hex
+	}
+	for id := range s.traits().sockets {
+		s.close(&conn{socket: socket{id: id}})
+	}
+}
+
+func (s *sara) open(_ context.Context, c *conn) error {
+	c.id = -1
+	reply, err := s.d.ask("AT+USOCR=6")
+	id, err := count(reply.Last().Int(0), err)
+	if err != nil {
+		return moduleFault(err)
+	}
+	if old := s.d.socket(id); old != nil { // it vanished without a URC
+		old.fail(syscall.ECONNRESET)
+		s.d.forget(old)
+	}
+	c.id = id
+	_, err = s.d.askFor(saraTimeout, `AT+USOCO=%d,"%s",%d`, id, c.remote.host, c.remote.port)
+	if at.Refused(err) == nil {
+		return err
+	}
+	errno := s.d.query("AT+USOER").Int(0)
+	detail := fmt.Sprintf("module error %d", errno)
+	switch {
+	case errno == 111 || errno == 104:
+		return openError{syscall.ECONNREFUSED, server}
+	case errno == 163:
+		return dnsFailure(c.remote.host, detail, server)
+	case errno >= 160 && errno <= 177:
+		return dnsFailure(c.remote.host, detail, unclear)
+	case errno == 110:
+		return openError{fmt.Errorf("%w (%s)", os.ErrDeadlineExceeded, detail), unclear}
+	case errno == 9 || errno == 12 || errno == 105:
+		return openError{fmt.Errorf("the module could not open a socket (%s)", detail), module}
+	}
+	return openError{fmt.Errorf("the connection failed (%s)", detail), unclear}
+}
+
+func (s *sara) send(c *conn, p []byte) (int, error) {
+	reply, err := s.d.do(at.Command{
+		Text: fmt.Sprintf("AT+USOWR=%d,%d", c.id, len(p)), Timeout: 2 * time.Minute,
+		Prompt: '@', PromptDelay: 50 * time.Millisecond, Payload: p,
+	})
+	// Errno 11 is a full queue, unless it is left from earlier and the socket is gone.
+	if at.Refused(err) != nil && !c.peerClosed && s.d.query("AT+USOER").Int(0) == 11 &&
+		s.d.query(fmt.Sprintf("AT+USOCTL=%d,10", c.id)).Int(2) == 4 {
+		return 0, nil
+	}
+	n, err := count(reply.Last().Int(1), err)
+	if err == nil && n > len(p) {
+		err = at.ErrFraming
+	}
+	if err != nil {
+		return 0, err
+	}
+	return n, nil
+}
+
+// receive does not ask again after a short read: the module announces whatever is left.
+func (s *sara) receive(c *conn) ([]byte, bool, error) {
+	data, err := counted(s.d.do(at.Command{Text: fmt.Sprintf("AT+USORD=%d,%d", c.id, saraFrame.Max), Frame: saraFrame, Timeout: socketTimeout}))
+	return data, len(data) == saraFrame.Max, err
+}
+
+func (s *sara) unacked(c *conn) (int, error) {
+	reply, err := s.d.ask("AT+USOCTL=%d,11", c.id)
+	if at.Refused(err) != nil {
+		return 0, errors.ErrUnsupported
+	}
+	return count(reply.Last().Int(2), err)
+}
+
+// close does not wait where it need not. On a socket that is gone already,
+// that form hangs an R4 for minutes, so it is used only on one seen to be up.
+func (s *sara) close(c *conn) {
+	if s.is("R4") && c.connected && !c.peerClosed && s.d.query(fmt.Sprintf("AT+USOCTL=%d,10", c.id)).Int(2) == 4 {
+		if _, err := s.d.ask("AT+USOCL=%d,1", c.id); at.Refused(err) == nil {
+			return
+		}
+	}
+	_, _ = s.d.askFor(2*time.Minute, "AT+USOCL=%d", c.id)
+}
+
+func (*sara) ntp(context.Context, string) (time.Time, error) {
+	return time.Time{}, fmt.Errorf("SARA modules have no NTP command: %w", errors.ErrUnsupported)
+}

@@ -1,0 +1,167 @@
+package modem
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/edgegw/edgegw/modem/internal/at"
+)
+
+const (
+	pinTimeout = 12 * time.Second
+	fullTries  = 3
+	// simSettle is how long a SIM may be busy or unreadable after it gets power.
+	simSettle = 20 * time.Second
+)
+
+// unlock is the step of StageSIM.
+func (d *driver) unlock() Stage {
+	// Some modules keep the radio, and with it the SIM, off across a restart.
+	if level := d.query("AT+CFUN?").Int(0); level != 1 && level != -1 {
+		_, _ = d.askFor(radioTimeout, "AT+CFUN=1")
+	}
+	state := simState(d.askFor(pinTimeout, "AT+CPIN?"))
+	if d.interrupted() {
+		return StageSIM
+	}
+	d.status.SIM = SIM{State: state}
+	if state == "ready" || state == "pin" {
+		d.status.SIM.ICCID = strings.TrimRight(d.bare(d.dialect.traits().iccid), "Ff")
+	}
+
+	switch state {
+	case "ready":
+		d.cured(noSIM)
+		d.forgetPINs(func(a pinAttempt) bool { return !a.Wrong })
+		if d.configure() {
+			return StageSIM
+		}
+		return StageRegistration
+	case "pin":
+		p, entered := d.enterPIN()
+		if entered {
+			d.wait(200*time.Millisecond, nil)
+			return StageSIM
+		}
+		d.report(p)
+	case "puk":
+		d.report(problem{text: "the SIM is blocked and asks for its PUK", remedy: `get the PUK from the SIM's provider, and enter it with: edgegw at 'AT+CPIN="PUK","NEW PIN"'`})
+	case "missing":
+		d.report(problem{text: "no SIM is inserted", remedy: "insert one with the power off, and check that it faces the right way"})
+		d.persists(noSIM)
+	default:
+		// Just after a start this is normal, and no news.
+		if waited := time.Since(d.recovery.entered); waited > 2*time.Second || state == "failed" {
+			d.report(problem{text: "the SIM cannot be read: " + state, remedy: "reseat or replace it", transient: state == "busy" && waited < simSettle})
+		}
+		d.persists(noSIM)
+	}
+	d.wait(d.pollInterval(4*time.Minute), nil)
+	return StageSIM
+}
+
+func simState(reply at.Reply, err error) string {
+	if refusal := at.Refused(err); refusal != nil {
+		switch refusal.Code {
+		case at.NoSIM:
+			return "missing"
+		case at.PINRequired:
+			return "pin"
+		case at.PUKRequired:
+			return "puk"
+		case at.SIMFailure, at.SIMWrong:
+			return "failed"
+		}
+	}
+	switch reply.Last().Text(0) {
+	case "READY":
+		return "ready"
+	case "SIM PIN":
+		return "pin"
+	case "SIM PUK":
+		return "puk"
+	case "NOT INSERTED":
+		return "missing"
+	}
+	return "busy"
+}
+
+// A pinAttempt is a PIN that was sent to a SIM and not seen to succeed.
+type pinAttempt struct {
+	ICCID string `json:"iccid"` // empty if the locked SIM would not tell
+	Hash  string `json:"hash"`
+	Wrong bool   `json:"wrong"` // otherwise the outcome is unknown
+}
+
+func (a pinAttempt) on(iccid string) bool { return a.ICCID == "" || iccid == "" || a.ICCID == iccid }
+
+const pinByHand = `check modem.pin, then unlock the SIM once with: edgegw at 'AT+CPIN="PIN"'`
+
+// pinObstacle says why try must not be sent, if it must not. left is the SIM's count of tries, or -1.
+func (m marks) pinObstacle(try pinAttempt, left int) (problem, bool) {
+	earlier := 0
+	for _, a := range m.PINs {
+		switch {
+		case !a.on(try.ICCID):
+		case a.Hash == try.Hash && a.Wrong:
+			return problem{text: "the SIM refused modem.pin as wrong, and it will not be tried again", remedy: pinByHand}, true
+		case a.Hash == try.Hash && left != fullTries: // a full count shows that it did no harm
+			return problem{text: "modem.pin was sent to the SIM before without success, and will not be tried again", remedy: pinByHand}, true
+		default:
+			earlier++
+		}
+	}
+	switch {
+	case left >= 0 && left < fullTries:
+		return problem{text: fmt.Sprintf("the SIM has %d of %d PIN tries left, so none is risked", left, fullTries), remedy: pinByHand}, true
+	case left < 0 && earlier >= fullTries-1:
+		return problem{text: "other PINs have failed on this SIM, so its last try is not risked", remedy: pinByHand}, true
+	case left < 0 && m.Lost:
+		return problem{text: "the record of PIN attempts is damaged, so none is risked", remedy: pinByHand + ", and delete the modem's state file"}, true
+	}
+	return problem{}, false
+}
+
+// enterPIN sends the PIN if that cannot be a second failure, and reports whether the SIM took it.
+func (d *driver) enterPIN() (problem, bool) {
+	if d.cfg.PIN == "" {
+		return problem{text: "the SIM asks for a PIN", remedy: "set modem.pin"}, false
+	}
+	try := pinAttempt{ICCID: d.status.SIM.ICCID, Hash: fmt.Sprintf("%.8x", sha256.Sum256([]byte(d.cfg.PIN)))}
+	if p, blocked := d.marks.pinObstacle(try, d.dialect.pinTries()); blocked || d.interrupted() {
+		return p, false
+	}
+
+	// The mark comes first: the power may fail between the PIN and its result.
+	before := d.marks.PINs
+	d.marks.PINs = append(slices.DeleteFunc(slices.Clone(before), func(a pinAttempt) bool { return a == try }), try)
+	if err := d.saveMarks(); err != nil {
+		d.marks.PINs = before
+		return problem{text: "the PIN is not sent, because the attempt cannot be recorded: " + err.Error(), remedy: "make data_dir writable"}, false
+	}
+	_, err := d.askFor(pinTimeout, `AT+CPIN="%s"`, d.cfg.PIN)
+	refusal := at.Refused(err)
+	switch {
+	case err == nil:
+		d.forgetPINs(func(pinAttempt) bool { return true })
+		return problem{}, true
+	case refusal != nil && refusal.Code == at.WrongPassword:
+		try.Wrong = true
+		d.marks.PINs[len(d.marks.PINs)-1] = try
+		d.keepMarks()
+	}
+	p, _ := d.marks.pinObstacle(try, -1)
+	return p, false
+}
+
+// forgetPINs removes the attempts on the present SIM for which which is true.
+func (d *driver) forgetPINs(which func(pinAttempt) bool) {
+	n := len(d.marks.PINs)
+	d.marks.PINs = slices.DeleteFunc(d.marks.PINs, func(a pinAttempt) bool { return a.on(d.status.SIM.ICCID) && which(a) })
+	if len(d.marks.PINs) != n {
+		d.keepMarks()
+	}
+}

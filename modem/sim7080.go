@@ -1,0 +1,196 @@
+package modem
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/edgegw/edgegw/modem/internal/at"
+	"github.com/edgegw/edgegw/modem/internal/gpp"
+)
+
+// sim7080 is the SIMCom SIM7080G and SIM7070G. Its sockets have a context of their own, number 0.
+type sim7080 struct {
+	standard
+	room [13]int // known to be free in each socket's send buffer
+}
+
+var sim7080Frame = &at.Frame{Head: regexp.MustCompile(`^\+CARECV: (\d+),`), Max: 1460, Tail: '\r'}
+
+func (s *sim7080) traits() traits {
+	t := s.standard.traits()
+	t.sockets, t.maxSend = len(s.room), 1460
+	t.gsm, t.noCGACT, t.announcesSleep = strings.Contains(s.d.status.Model, "7070"), true, true
+	return t
+}
+
+func (s *sim7080) hear(line string) bool {
+	name, _, _ := strings.Cut(line, ":")
+	switch f := at.Split(line); {
+	case name == "+CADATAIND":
+		s.d.dataArrived(f.Int(0))
+	case name == "+CAURC" && f.Text(0) == "buffer full":
+		s.d.dataArrived(f.Int(1))
+	case name == "+CASTATE" && f.Int(1) == 0, name == "+CACLOSE" && f.Int(0) >= 0:
+		s.d.peerClosed(f.Int(0))
+	case line == "+APP PDP: 0,DEACTIVE", line == "+PDP: DEACT":
+		s.d.fallBack(StageBearer, errBearerLost)
+	case name == "+CPSMSTATUS" && f.Text(0) == "ENTER PSM":
+		s.d.fellAsleep()
+	default:
+		return false
+	}
+	return true
+}
+
+func (s *sim7080) setUp() {
+	s.enable("+CLTS")
+	s.enable("+CPSMSTATUS")
+	// With automatic baud detection it restarts without a word.
+	if s.d.query("AT+IPR?").Int(0) == 0 {
+		_, _ = s.d.ask("AT+IPR=%d", s.d.cfg.Baud)
+	}
+}
+
+func (s *sim7080) settings() []setting {
+	c := s.d.cfg
+	settings := s.apnSetting()
+	option := func(name string, want int) {
+		if now := s.d.query("AT" + name + "?").Int(0); now != want && now >= 0 {
+			settings = append(settings, setting{key: "rat", command: fmt.Sprintf("AT%s=%d", name, want)})
+		}
+	}
+	if s.traits().gsm || c.RAT != "" {
+		option("+CNMP", byRAT(c, 38, 38, 2))
+	}
+	option("+CMNB", byRAT(c, 1, 2, 3))
+	if len(c.Bands) > 0 {
+		reply, _ := s.d.ask("AT+CBANDCFG?")
+		for _, rat := range byRAT(c, []string{"CAT-M"}, []string{"NB-IOT"}, []string{"CAT-M", "NB-IOT"}) {
+			if f := reply.Row(rat); f == nil || !c.sameBands(f[1:]) {
+				settings = append(settings, setting{key: "bands", command: fmt.Sprintf(`AT+CBANDCFG="%s",%s`, rat, c.bandList())})
+			}
+		}
+	}
+	return settings
+}
+
+func (s *sim7080) address() (string, error) {
+	reply, err := s.d.ask("AT+CNACT?")
+	if f := reply.Row("0"); f.Int(1) == 1 {
+		return usable(f.Text(2)), err
+	}
+	return "", err
+}
+
+func (s *sim7080) activate() error {
+	c := s.d.cfg
+	reply, _ := s.d.ask("AT+CNCFG?")
+	if f := reply.Row("0"); f == nil || f.Text(2) != c.APN || f.Text(3) != c.Username || f.Text(4) != c.Password {
+		_, _ = s.d.ask(`AT+CNCFG=0,1,"%s","%s","%s",%d`, c.APN, c.Username, c.Password, c.authType())
+	}
+	line, err := s.switchContext(1)
+	if err == nil && at.Split(line).Text(1) != "ACTIVE" {
+		return errors.New("AT+CNACT: the context stayed down")
+	}
+	return err
+}
+
+func (s *sim7080) deactivate() { _, _ = s.switchContext(0) }
+
+func (s *sim7080) switchContext(on int) (string, error) {
+	return s.d.await(s.d.ctx, at.Command{Text: fmt.Sprintf("AT+CNACT=0,%d", on), Timeout: time.Minute}, "+APP PDP: 0,", time.Minute)
+}
+
+// signal reads the LTE form of +CPSI, which ends with RSRQ, RSRP, RSSI and SINR.
+func (s *sim7080) signal() gpp.Signal {
+	f := s.d.query("AT+CPSI?")
+	if !strings.HasPrefix(f.Text(0), "LTE") {
+		f = nil
+	}
+	return s.orCSQ(gpp.RSRP(f.Int(len(f) - 3)))
+}
+
+func (s *sim7080) reset() {
+	s.d.try("AT+CASRIP=0")
+	for id := range s.room {
+		s.close(&conn{socket: socket{id: id}})
+	}
+}
+
+func (s *sim7080) open(ctx context.Context, c *conn) error {
+	if len(c.remote.host) > 64 {
+		return errors.New("the module takes host names of up to 64 characters")
+	}
+	const limit = 3 * time.Minute // no manual gives one; 75 s have been seen
+	s.room[c.id] = 0
+	cmd := at.Command{Text: fmt.Sprintf(`AT+CAOPEN=%d,0,"TCP","%s",%d`, c.id, c.remote.host, c.remote.port), Timeout: limit}
+	line, err := s.d.await(ctx, cmd, fmt.Sprintf("+CAOPEN: %d,", c.id), limit)
+	if err != nil {
+		return moduleFault(err)
+	}
+	code := at.Split(line).Int(1)
+	detail := fmt.Sprintf("module error %d", code)
+	switch code {
+	case 0:
+		return nil
+	case 20:
+		return dnsFailure(c.remote.host, detail, unclear)
+	case 23:
+		return openError{syscall.ECONNREFUSED, server}
+	case 27:
+		return openError{fmt.Errorf("the host did not accept the connection (%s)", detail), unclear}
+	case 4, 6:
+		return fmt.Errorf("the module does not accept the address (%s)", detail)
+	}
+	return openError{fmt.Errorf("the module could not open a socket (%s)", detail), module}
+}
+
+// send asks for the room first, since a full buffer and a dead socket give the same ERROR.
+func (s *sim7080) send(c *conn, p []byte) (int, error) {
+	room := &s.room[c.id]
+	if *room < len(p) {
+		reply, err := s.d.ask("AT+CASEND=%d", c.id)
+		if *room, err = count(reply.Last().Int(0), err); err != nil || *room < min(len(p), 256) {
+			return 0, err
+		}
+		p = p[:min(len(p), *room)]
+	}
+	cmd := at.Command{Text: fmt.Sprintf("AT+CASEND=%d,%d", c.id, len(p)), Prompt: '>', Payload: p, Timeout: socketTimeout}
+	if _, err := s.d.do(cmd); err != nil {
+		return 0, err
+	}
+	*room -= len(p)
+	return len(p), nil
+}
+
+func (s *sim7080) receive(c *conn) ([]byte, bool, error) {
+	data, err := counted(s.d.do(at.Command{Text: fmt.Sprintf("AT+CARECV=%d,%d", c.id, sim7080Frame.Max), Frame: sim7080Frame, Timeout: socketTimeout}))
+	return data, true, err
+}
+
+func (s *sim7080) unacked(c *conn) (int, error) {
+	reply, err := s.d.ask("AT+CAACK=%d", c.id)
+	return count(reply.Last().Int(1), err)
+}
+
+func (s *sim7080) close(c *conn) { _, _ = s.d.askFor(socketTimeout, "AT+CACLOSE=%d", c.id) }
+
+func (s *sim7080) ntp(ctx context.Context, server string) (time.Time, error) {
+	// Zone 0, context 0; set the clock and report the time.
+	if _, err := s.d.ask(`AT+CNTP="%s",0,0,2`, server); err != nil {
+		return time.Time{}, err
+	}
+	line, err := s.d.await(ctx, at.Command{Text: "AT+CNTP"}, "+CNTP:", 130*time.Second)
+	if code := at.Split(line).Int(0); err == nil && code != 1 {
+		err = fmt.Errorf("module error %d", code)
+	}
+	if t := gpp.ParseClock(line, true); err != nil || !t.IsZero() {
+		return t, err
+	}
+	return s.clock(), nil
+}

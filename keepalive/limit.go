@@ -49,7 +49,7 @@ type limit struct {
 	wary int
 }
 
-func percent(d, n time.Duration) time.Duration { return d / 100 * n }
+func percent(d time.Duration, n int64) time.Duration { return d / 100 * time.Duration(n) }
 
 func (m *limit) fixed() bool { return m.floor >= m.ceiling }
 

@@ -112,6 +112,7 @@ func TestRefusals(t *testing.T) {
 		{"\x93\x01\x07\xc4\x00", "codec 7"},
 		{"\x93\x01\x01\xc6\xff\xff\xff\xff", "cut short"},
 		{"\x93\x01\x01\xc4\x01\xff", "damaged"},
+		{body("\x94\x91\x92\xdb\x80\x00\x00\x00"), "too few bytes"},
 		{valid + valid, "one batch at a time"},
 		{body("\x94\xdd\xff\xff\xff\xff"), "more than 100000"},
 		{body(kinds + "\x91\x00\x90\x90"), "columns"},

@@ -137,6 +137,11 @@ type reader struct {
 }
 
 func read[T any](r *reader, next func([]byte) (T, []byte, error)) (v T) {
+	// Where int has 32 bits, msgp 1.6.5 panics at a bin or str that claims 2 GiB or more.
+	const bin32, str32 = 0xc6, 0xdb
+	if b := r.rest; r.err == nil && len(b) > 1 && (b[0] == bin32 || b[0] == str32) && b[1] >= 0x80 {
+		r.err = msgp.ErrShortBytes
+	}
 	if r.err == nil {
 		v, r.rest, r.err = next(r.rest)
 	}

@@ -173,12 +173,12 @@ func (e *Engine) flush() {
 		if tok.kind == needMore {
 			return
 		}
-		e.offer(tok.line, "")
+		e.offer(tok.line, "", "")
 	}
 }
 
 // offer logs a line and reports whether it was a URC, an echo or a signal.
-func (e *Engine) offer(line, prefix string) bool {
+func (e *Engine) offer(line, prefix, until string) bool {
 	if line[0] == 0 {
 		e.handler(line, false)
 		return true
@@ -188,7 +188,7 @@ func (e *Engine) offer(line, prefix string) bool {
 		e.handler(Echo, false)
 		return true
 	}
-	if final, _ := result(line, ""); final {
+	if final, _ := result(line, until); final {
 		return false
 	}
 	return e.handler(line, prefix != "" && strings.HasPrefix(line, prefix))
@@ -315,7 +315,7 @@ func (e *Engine) exchange(ctx context.Context, cmd Command) (Reply, error) {
 			e.traceBytes("rx", tok.line, len(tok.data))
 			reply.Lines, reply.Data, cmd.Frame = append(reply.Lines, tok.line), tok.data, nil
 		case text:
-			if e.offer(tok.line, prefix) {
+			if e.offer(tok.line, prefix, cmd.Until) {
 				damaged = damaged || tok.line == Overlong
 				continue
 			}

@@ -73,7 +73,7 @@ func (e *Engine) probe(ctx context.Context, cmd, after string, timeout time.Dura
 			}
 			continue
 		}
-		e.offer(tok.line, after)
+		e.offer(tok.line, after, "")
 		seen = seen || strings.HasPrefix(tok.line, after)
 		if final, _ := result(tok.line, ""); final && seen {
 			e.lastResult = time.Now()

@@ -1,0 +1,62 @@
+package conformance
+
+import (
+	"sync"
+	"testing"
+	"time"
+
+	sim "github.com/edgegw/edgegw/hw-test/internal/modemsim"
+)
+
+// BenchmarkBacklog reports a backlog's payload rate as a share of the radio's bit rate, at 115,200
+// baud. Headers count against it, so no driver can pass 97%.
+func BenchmarkBacklog(b *testing.B) {
+	slowCell := sim.NBIoT
+	slowCell.Up, slowCell.RoundTrip = 20_000, 4*time.Second
+	for _, cell := range []struct {
+		name   string
+		timing sim.Timing
+	}{{"30kbit-1.5s", sim.NBIoT}, {"20kbit-4s", slowCell}} {
+		for _, m := range append(families[:4:4], saraR410) {
+			b.Run(cell.name+"/"+string(m.model), func(b *testing.B) {
+				r := newRig(b, m)
+				r.hardware.Timing = cell.timing
+				r.hardware.Timing.Attach, r.hardware.Timing.Wake = 0, 0
+				r.up()
+				conn, peer := r.dial()
+				backlog := random(100_000)
+				for b.Loop() {
+					r.must(carry(conn, peer, backlog))
+				}
+				flight := time.Duration(b.N) * cell.timing.RoundTrip / 2
+				b.ReportMetric(100*float64(b.N*len(backlog)*8)/(b.Elapsed()-flight).Seconds()/float64(cell.timing.Up), "%radio")
+			})
+		}
+	}
+}
+
+// BenchmarkQuiet reports AT commands a minute, over three minutes, to a module with an idle
+// connection and to one in PSM.
+func BenchmarkQuiet(b *testing.B) {
+	rigs := map[string]*rig{}
+	for _, m := range families {
+		idle, asleep := newRig(b, m), newRig(b, m)
+		idle.up()
+		idle.must(exchange(idle.dial()))
+		asleep.sleepy()
+		rigs[string(m.model)+"-idle"], rigs[string(m.model)+"-asleep"] = idle, asleep
+	}
+	for b.Loop() {
+		var watchers sync.WaitGroup
+		var mu sync.Mutex
+		for name, r := range rigs {
+			watchers.Go(func() {
+				rate := r.commandsAMinute(30*time.Second, 3*time.Minute)
+				mu.Lock()
+				defer mu.Unlock()
+				b.ReportMetric(rate, name+"/min")
+			})
+		}
+		watchers.Wait()
+	}
+}

@@ -1,0 +1,123 @@
+package conformance
+
+import (
+	"testing"
+	"time"
+
+	sim "github.com/edgegw/edgegw/hw-test/internal/modemsim"
+	"github.com/edgegw/edgegw/modem"
+)
+
+func TestGrantedTimersAreReadBack(t *testing.T) {
+	each(t, append(withHost[:5:5], saraR422), func(r *rig) {
+		r.hardware.Network = sim.Network{TAU: "00101010", Active: "00100011", EDRX: "0011"}
+		r.config.PSM, r.config.EDRX = &modem.PSM{TAU: 24 * time.Hour, Active: time.Minute}, 90*time.Second
+		r.up()
+		r.must(r.driver.Refresh(r.ctx))
+		if got, want := r.driver.Status().Granted, (modem.Timers{TAUSeconds: 36000, ActiveSeconds: 180, EDRXSeconds: 40.96}); got != want {
+			r.Errorf("granted %+v, want %+v", got, want)
+		}
+	})
+}
+
+func TestChangedTimersReachTheNetwork(t *testing.T) {
+	each(t, families, func(r *rig) {
+		r.hardware.Stored = sim.Stored{PSM: true, TAU: "00100001", Active: "00100101"}
+		r.config.PSM = &modem.PSM{TAU: 24 * time.Hour, Active: 2 * time.Minute}
+		r.up()
+		r.must(r.driver.Refresh(r.ctx))
+		if got, want := r.driver.Status().Granted, (modem.Timers{TAUSeconds: 86400, ActiveSeconds: 120}); got != want {
+			r.Errorf("granted %+v, want %+v", got, want)
+		}
+	})
+}
+
+// sleepy brings up a module that may enter PSM, and puts it to sleep with a connection open.
+func (r *rig) sleepy() {
+	r.Helper()
+	r.power()
+	r.config.PSM, r.config.WakeCommand = &modem.PSM{TAU: 24 * time.Hour, Active: 10 * time.Minute}, r.sim.WakeCommand()
+	r.up()
+	conn, peer := r.dial()
+	r.must(exchange(conn, peer))
+	r.must(r.driver.Refresh(r.ctx)) // nothing is still running after this
+	r.sim.Sleep()
+}
+
+func TestSleepAndWake(t *testing.T) {
+	each(t, families, func(r *rig) {
+		r.sleepy()
+		before := r.sim.Stats()
+		r.until("the driver knows of the sleep", func() bool { return r.driver.Status().Stage == modem.StageAsleep })
+		r.driver.Idle()
+		time.Sleep(time.Second)
+		if n := r.sim.Stats().Commands - before.Commands; n > 0 {
+			r.Errorf("%d commands went to a sleeping module", n)
+		}
+		r.works()
+		if s := r.sim.Stats(); s.Boots != before.Boots || s.Attaches != before.Attaches {
+			r.Errorf("waking cost %d boots and %d attaches", s.Boots-before.Boots, s.Attaches-before.Attaches)
+		}
+	})
+}
+
+func TestSleepWithNoNotice(t *testing.T) {
+	each(t, []module{saraR410}, func(r *rig) {
+		r.sleepy()
+		r.recovers()
+		if r.sim.Stats().WakePulses == 0 {
+			r.Error("the wake command did not run")
+		}
+	})
+}
+
+func TestStartWhileTheModuleSleeps(t *testing.T) {
+	each(t, families, func(r *rig) {
+		r.sleepy()
+		r.up()
+		r.works()
+	})
+}
+
+func TestSleepEndsConnections(t *testing.T) {
+	each(t, families, func(r *rig) {
+		r.config.PSM = &modem.PSM{TAU: time.Hour, Active: 4 * time.Second}
+		r.up()
+		conn, _ := r.dial()
+		r.fails(conn)
+		if !r.sim.Stats().Asleep {
+			r.Error("the connection ended before the module slept")
+		}
+	})
+}
+
+func TestReleaseAssistance(t *testing.T) {
+	each(t, []module{bc660k}, func(r *rig) {
+		r.hardware.Timing.Tail = time.Hour
+		r.up()
+		conn, peer := r.dial()
+		r.must(exchange(conn, peer))
+		r.until("the radio is released", func() bool { r.driver.Idle(); return r.sim.Stats().Releases > 0 })
+		r.must(exchange(conn, peer))
+	})
+}
+
+func TestIdleDriverIsQuiet(t *testing.T) {
+	slow(t)
+	each(t, families, func(r *rig) {
+		r.up()
+		conn, peer := r.dial()
+		r.must(exchange(conn, peer))
+		if rate := r.commandsAMinute(30*time.Second, 3*time.Minute); rate > 1 {
+			r.Errorf("%.1f commands a minute", rate)
+		}
+		r.must(exchange(conn, peer))
+	})
+}
+
+func (r *rig) commandsAMinute(settle, watch time.Duration) float64 {
+	time.Sleep(settle)
+	before := r.sim.Stats().Commands
+	time.Sleep(watch)
+	return float64(r.sim.Stats().Commands-before) / watch.Minutes()
+}

@@ -42,7 +42,7 @@ func (m *Modem) Plug() error {
 	if err := removeStale(m.cfg.Link, fs.ModeSymlink); err != nil {
 		return err
 	}
-	master, slave, err := openPTY()
+	master, slave, err := OpenPTY()
 	if err != nil {
 		return fmt.Errorf("open a pseudo-terminal: %w", err)
 	}
@@ -81,8 +81,8 @@ func removeStale(path string, kind fs.FileMode) error {
 	return os.Remove(path)
 }
 
-// openPTY returns a raw pty whose master honours deadlines and Close.
-func openPTY() (master, slave *os.File, err error) {
+// OpenPTY returns a raw pty whose master honours deadlines and Close.
+func OpenPTY() (master, slave *os.File, err error) {
 	blocking, slave, err := pty.Open()
 	if err != nil {
 		return nil, nil, err

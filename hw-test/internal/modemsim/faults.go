@@ -31,7 +31,15 @@ func (m *Modem) Blackhole() {
 }
 
 // LoseBearer has the network end the data context.
-func (m *Modem) LoseBearer() { m.do(m.loseBearer) }
+func (m *Modem) LoseBearer() {
+	m.do(func() {
+		m.loseBearer()
+		if m.family.context == 0 { // it is one with the attach, so the module attaches again
+			m.register(searching, 0)
+			m.evaluate()
+		}
+	})
+}
 
 // Deafen lets connections open and send, but receive nothing until the bearer is restarted.
 func (m *Modem) Deafen() { m.do(func() { m.deaf = true }) }

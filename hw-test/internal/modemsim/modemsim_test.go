@@ -227,6 +227,9 @@ func TestPortOutlivesItsHostAndReturns(t *testing.T) {
 	h.open()
 	h.run("AT", "|OK|")
 	h.Unplug()
+	if _, err := h.port.Read(make([]byte, 1)); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Errorf("a read on the vanished port gives %v", err)
+	}
 	if _, err := os.Stat(h.Port()); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("the link is still there: %v", err)
 	}

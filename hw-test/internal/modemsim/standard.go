@@ -53,6 +53,7 @@ var standard = map[string]handler{
 	},
 	// There is no circuit-switched service, so this says "denied" while data works.
 	"+CREG?":  fixed("+CREG: 0,3"),
+	"+CGREG?": fixed("+CGREG: 0,0"),
 	"+CGATT?": func(c *call) string { c.say("+CGATT: %d", digit(c.registered())); return ok },
 	"+CGATT=": func(c *call) string {
 		attach := c.number(0, 0, 1) == 1

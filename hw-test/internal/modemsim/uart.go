@@ -90,12 +90,13 @@ func OpenPTY() (master, slave *os.File, err error) {
 	defer blocking.Close()
 	raw := unix.Termios{Cflag: unix.CS8 | unix.CREAD | unix.CLOCAL | unix.B115200}
 	raw.Cc[unix.VMIN] = 1
-	if err := errors.Join(unix.IoctlSetTermios(int(slave.Fd()), unix.TCSETS, &raw), unix.SetNonblock(int(blocking.Fd()), true)); err != nil {
-		return nil, nil, errors.Join(err, slave.Close())
-	}
+	// Each call of Fd makes the file blocking again, so this one comes before SetNonblock.
 	fd, err := unix.FcntlInt(blocking.Fd(), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
 		return nil, nil, errors.Join(err, slave.Close())
+	}
+	if err := errors.Join(unix.IoctlSetTermios(int(slave.Fd()), unix.TCSETS, &raw), unix.SetNonblock(fd, true)); err != nil {
+		return nil, nil, errors.Join(err, slave.Close(), unix.Close(fd))
 	}
 	return os.NewFile(uintptr(fd), blocking.Name()), slave, nil
 }

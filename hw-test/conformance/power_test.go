@@ -79,15 +79,15 @@ func TestStartWhileTheModuleSleeps(t *testing.T) {
 	})
 }
 
+// The loss shows at the next write: told at once, the gateway would redial and wake the module.
 func TestSleepEndsConnections(t *testing.T) {
 	each(t, families, func(r *rig) {
 		r.config.PSM = &modem.PSM{TAU: time.Hour, Active: 4 * time.Second}
 		r.up()
 		conn, _ := r.dial()
+		r.until("the module sleeps", func() bool { return r.driver.Status().Stage == modem.StageAsleep })
+		_, _ = conn.Write([]byte("a reading"))
 		r.fails(conn)
-		if !r.sim.Stats().Asleep {
-			r.Error("the connection ended before the module slept")
-		}
 	})
 }
 

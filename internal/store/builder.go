@@ -53,6 +53,9 @@ func (b *builder) next() *Tx {
 
 func (b *builder) flush() {
 	tx := b.tx
+	if tx.err != nil {
+		return
+	}
 	if tx.fail(b.ctx.Err()); tx.err == nil && tx.Dirty() {
 		tx.commit()
 	}

@@ -84,6 +84,16 @@ func (h *history) commit(t testing.TB, add, take int) {
 	}))
 }
 
+func (h *history) checkOrigin(t *testing.T, live, strays contents) {
+	for _, found := range []contents{live, strays} {
+		for key, body := range found {
+			if !h.ever[key+body] {
+				t.Fatalf("%x has a body that was never stored", key)
+			}
+		}
+	}
+}
+
 // aged returns a file with more finished records on its free pages than live ones, without its reserve.
 func aged(t testing.TB, seed int) (*history, image) {
 	dir := t.TempDir()
@@ -100,8 +110,7 @@ func aged(t testing.TB, seed int) (*history, image) {
 }
 
 func readImage(t testing.TB, dir string) image {
-	data, err := os.ReadFile(filepath.Join(dir, fileName))
-	must(t, err)
+	data := readFile(t, filepath.Join(dir, fileName))
 	m, _ := image(data).newestMeta()
 	return data[:m.pages*pageSize]
 }
@@ -218,13 +227,7 @@ func checkSalvage(t *testing.T, h *history, good, bad image, mostStrays int) {
 	dir := dirWith(t, bad)
 	db := open(t, dir)
 	live, strays, s, salvaged := read(t, db)
-	for _, found := range []contents{live, strays} {
-		for key, body := range found {
-			if !h.ever[key+body] {
-				t.Fatalf("%x has a body that was never stored", key)
-			}
-		}
-	}
+	h.checkOrigin(t, live, strays)
 	for key, body := range untouched(good, bad) {
 		// With the last commit in doubt, its change to a record may be undone.
 		if live[key] != body && strays[key] != body && (!s.Unknown || live[key] == "") {

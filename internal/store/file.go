@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -84,7 +85,8 @@ func classify(err error) error {
 	switch {
 	case errors.Is(err, ErrFull), errors.Is(err, ErrDamaged):
 		return err
-	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT), errors.Is(err, unix.EFBIG):
+	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT), errors.Is(err, unix.EFBIG),
+		err != nil && strings.HasSuffix(err.Error(), unix.ENOSPC.Error()): // bbolt keeps only the text of a failed resize
 		return fmt.Errorf("%w: %w", ErrFull, err)
 	case errors.Is(err, unix.EIO), errors.Is(err, bolterrors.ErrInvalidMapping), errors.Is(err, bolterrors.ErrIncompatibleValue):
 		return fmt.Errorf("%w: %w", ErrDamaged, err)

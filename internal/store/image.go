@@ -105,6 +105,7 @@ type element struct {
 func (e element) end() int { return e.start + len(e.key) + len(e.value) }
 
 // element reads slot i as one of a page of the given kind, and reports whether it lies within p.
+// If only the end of its value does not, the rest is still returned.
 func (p page) element(kind uint16, i int) (e element, ok bool) {
 	at := headerSize + i*elementSize
 	if at+elementSize > len(p) {
@@ -118,11 +119,12 @@ func (p page) element(kind uint16, i int) (e element, ok bool) {
 		e.flags, start, keyLen, valueLen = uint32(word(0)), word(1), word(2), word(3)
 	}
 	start += uint64(at)
-	if keyLen == 0 || keyLen > maxKey || start+keyLen+valueLen > uint64(len(p)) {
-		return e, false
+	if keyLen == 0 || keyLen > maxKey || start+keyLen > uint64(len(p)) {
+		return element{}, false
 	}
-	e.start, e.key, e.value = int(start), p[start:start+keyLen], p[start+keyLen:start+keyLen+valueLen]
-	return e, true
+	end := start + keyLen + valueLen
+	e.start, e.key, e.value = int(start), p[start:start+keyLen], p[start+keyLen:min(end, uint64(len(p)))]
+	return e, end <= uint64(len(p))
 }
 
 // A subtree is where a bucket's records are: under a root page, or inline.

@@ -42,8 +42,12 @@ func (r *rescue) run() Salvage {
 	for t := Table(1); t < tableCount; t++ {
 		r.copyTree(t)
 	}
-	r.adoptOrphans()
-	r.gatherStrays()
+	if r.out.tx.err == nil {
+		r.adoptOrphans()
+	}
+	if r.out.tx.err == nil {
+		r.gatherStrays()
+	}
 	return r.account()
 }
 

@@ -12,7 +12,8 @@ import (
 func (p page) slots(kind uint16, accept func(element) bool) (whole bool) {
 	dataStart, accepted := min(len(p), pageSize), 0
 	for i := 0; headerSize+(i+1)*elementSize <= dataStart; i++ {
-		if e, ok := p.element(kind, i); ok && accept(e) {
+		// The front of an inline bucket that is cut short still holds records.
+		if e, ok := p.element(kind, i); (ok || e.flags == bucketFlag) && accept(e) {
 			dataStart = min(dataStart, e.start)
 			accepted++
 		}

@@ -56,6 +56,7 @@ func (tx *Tx) reusable(n int64) (bytes int64) {
 type space struct {
 	fd          *os.File
 	secured     int64 // the file has blocks up to here
+	solid       int64 // and is known to have no holes up to here
 	noFallocate bool  // UBIFS, for one
 
 	// What the current transaction has learned, so that it asks the system once.
@@ -95,12 +96,12 @@ func (s *space) secure(end int64) bool {
 	}
 	var err error = unix.EINTR
 	for try := 0; try < 10 && errors.Is(err, unix.EINTR); try++ {
-		err = unix.Fallocate(int(s.fd.Fd()), 0, 0, end) // from the start, to fill any holes
+		err = unix.Fallocate(int(s.fd.Fd()), 0, s.solid, end-s.solid)
 	}
 	switch {
 	case err == nil:
 		s.avail -= end - s.secured
-		s.secured = end
+		s.secured, s.solid = end, end
 	case errors.Is(err, errors.ErrUnsupported):
 		s.noFallocate, s.secured = true, 0
 	default:

@@ -65,7 +65,8 @@ func (b bc660k) setUp() {
 	b.d.engine.Drowsy = true // as it comes out of a reset
 	_, err := b.d.ask("AT+QSCLK=%d", sleep)
 	b.d.engine.Drowsy = sleep != never || err != nil || b.d.cfg.initSets("+QSCLK")
-	b.d.try("AT+QNBIOTEVENT=1,1", "AT+CTZR=3")
+	b.d.ensure("+QNBIOTEVENT", "1,1")
+	b.d.ensure("+CTZR", "3")
 	if sleep == deep && b.d.query(`AT+QCFG="dsevent"`).Int(1) != 1 {
 		b.d.try(`AT+QCFG="dsevent",1`)
 	}

@@ -43,7 +43,7 @@ func (b bg9x) setUp() {
 	if now := b.d.query(`AT+QURCCFG="urcport"`).Text(1); now != urcPort && now != "all" && !b.d.cfg.initSets("+QURCCFG") {
 		b.d.try(`AT+QURCCFG="urcport","` + urcPort + `"`)
 	}
-	b.enable("+CTZU")
+	b.d.ensure("+CTZU", "1")
 	if b.d.cfg.PSM != nil && b.d.query(`AT+QCFG="psm/urc"`).Int(1) != 1 {
 		b.d.try(`AT+QCFG="psm/urc",1`)
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -58,6 +59,7 @@ type conn struct {
 	mu                          sync.Mutex
 	changed                     chan struct{} // made by a waiter; closed when anything below changes
 	rx, tx                      bytes.Buffer
+	ends                        []int // where in tx each Write ended
 	readErr, writeErr           error // readErr comes after what is in rx
 	closed                      bool
 	writing                     bool // a Write is under way, and others wait their turn
@@ -152,7 +154,30 @@ func (c *conn) Write(p []byte) (n int, err error) {
 		n += len(part)
 		c.m.kick()
 	}
+	if n > 0 {
+		c.ends = append(c.ends, c.tx.Len())
+	}
 	return n, nil
+}
+
+// nextChunk returns the next bytes to send, ending where a Write ended if it can.
+// Should this process die at a send prompt, the module passes on the next
+// process's first commands as data. They then start between the user's
+// messages, where the peer sees that they are junk.
+func (c *conn) nextChunk(limit int) []byte {
+	n := min(c.tx.Len(), limit)
+	if i, _ := slices.BinarySearch(c.ends, n+1); i > 0 {
+		n = c.ends[i-1]
+	}
+	return c.tx.Bytes()[:n]
+}
+
+func (c *conn) consume(n int) {
+	c.tx.Next(n)
+	for i := range c.ends {
+		c.ends[i] -= n
+	}
+	c.ends = slices.DeleteFunc(c.ends, func(end int) bool { return end <= 0 })
 }
 
 // Close returns at once. The driver sends what is buffered and then closes the socket.
@@ -200,7 +225,7 @@ func (c *conn) failLocked(cause error) {
 
 func (c *conn) stopWrites(cause error) {
 	c.writeErr = cmp.Or(c.writeErr, c.opError("write", cause))
-	c.tx = bytes.Buffer{}
+	c.tx, c.ends = bytes.Buffer{}, nil
 }
 
 // deliver hands received bytes to the reader. After a gap nothing more may follow.

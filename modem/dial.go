@@ -31,7 +31,7 @@ const (
 )
 
 // silence is how long a failed open must have taken to count as unanswered.
-const silence = 20 * time.Second
+const silence = 45 * time.Second
 
 func dnsFailure(host, detail string, blame blame) error {
 	return openError{&net.DNSError{Err: "the modem could not resolve the name (" + detail + ")", Name: host, IsNotFound: blame == server}, blame}
@@ -40,16 +40,19 @@ func dnsFailure(host, detail string, blame blame) error {
 // opened draws the conclusions from a dial that began at start.
 func (d *driver) opened(start time.Time, err error) {
 	failure, _ := errors.AsType[openError](err)
+	dns, _ := errors.AsType[*net.DNSError](err)
+	slow := time.Since(start) >= silence
 	switch {
 	case d.interrupted() || d.status.Stage != StageReady:
 	case err == nil || failure.blame == server:
-		d.cured(opensFail, opensVanish, opensDoubt)
+		d.cured(opensFail, opensUnclear)
 	case failure.blame == module:
 		d.persists(opensFail)
-	case time.Since(start) >= silence:
-		d.persists(opensVanish)
-	case failure.err != nil:
-		d.persists(opensDoubt)
+	case dns != nil && slow:
+		// The carrier's resolver would have answered by now, even about a name that is broken.
+		d.persists(opensFail)
+	case failure.err != nil || slow:
+		d.persists(opensUnclear)
 	}
 }
 

@@ -106,23 +106,12 @@ func (standard) hear(string) bool { return false }
 func (standard) pinTries() int    { return -1 }
 
 func (s standard) setUp() {
-	s.enable("+CTZU")
+	s.d.ensure("+CTZU", "1")
 	s.d.try("AT+CGEREP=1")
 }
 
-// enable sets a stored switch to 1 unless it is.
-func (s standard) enable(name string) {
-	if s.d.query("AT"+name+"?").Int(0) != 1 {
-		s.d.try("AT" + name + "=1")
-	}
-}
-
 func (s standard) settings() []setting {
-	settings := s.apnSetting()
-	if c := s.d.cfg; c.Username != "" || c.Password != "" {
-		// The login cannot be read back, and takes effect at the next attach or activation.
-		_, _ = s.d.ask(`AT+CGAUTH=1,1,"%s","%s"`, c.Username, c.Password)
-	}
+	settings := s.withLogin(s.apnSetting(), "+CGAUTH", s.d.cfg.Username, s.d.cfg.Password)
 	if s.d.cfg.RAT != "" || len(s.d.cfg.Bands) > 0 {
 		s.d.log.Warn("modem.rat and modem.bands have no standard command; put the module's own into modem.init")
 	}
@@ -138,6 +127,19 @@ func (s standard) apnSetting() []setting {
 		return nil
 	}
 	return []setting{{key: "apn", command: fmt.Sprintf(`AT+CGDCONT=1,"IP","%s"`, s.d.cfg.APN)}}
+}
+
+// withLogin adds the APN login, for a command that cannot be read back, if it has changed or the context is rewritten.
+func (s standard) withLogin(settings []setting, command, first, second string) []setting {
+	switch want := s.d.loginHash(); {
+	case want == s.d.marks.Login && (want == "" || len(settings) == 0), s.d.cfg.initSets(command):
+		return settings
+	case want == "":
+		command += "=1,0"
+	default:
+		command += fmt.Sprintf(`=1,1,"%s","%s"`, first, second)
+	}
+	return append(settings, setting{key: "password", command: "AT" + command, login: true})
 }
 
 func (s standard) attached() bool {

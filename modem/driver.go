@@ -36,6 +36,7 @@ type driver struct {
 	reg        gpp.Registration
 	zoneTime   time.Time // from +CTZEU
 	zoneTimeAt time.Time
+	echoing    bool
 	checkNow   bool // something odd happened: check the module without delay
 
 	// Once in a process is enough for these. A module that reads back other

@@ -1,7 +1,9 @@
 package modem
 
 import (
+	"crypto/sha256"
 	"encoding/json"
+	"fmt"
 
 	"github.com/edgegw/edgegw/modem/internal/ladder"
 )
@@ -10,8 +12,20 @@ import (
 type marks struct {
 	PINs []pinAttempt `json:"pin_attempts,omitempty"`
 	// Lost says that earlier marks could not be read, so that PINs may be incomplete.
-	Lost   bool          `json:"lost,omitempty"`
+	Lost bool `json:"lost,omitempty"`
+	// Login is a hash of the APN login last written to a module that cannot read it back.
+	Login  string        `json:"login,omitempty"`
 	Ladder ladder.Ladder `json:"ladder"`
+}
+
+func fingerprint(secret string) string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(secret))) }
+
+// loginHash is what marks.Login should be: empty if there is no login.
+func (d *driver) loginHash() string {
+	if c := d.cfg; c.authType() != 0 {
+		return fingerprint(d.status.IMEI + "\n" + c.APN + "\n" + c.Username + "\n" + c.Password)
+	}
+	return ""
 }
 
 func (d *driver) loadMarks() {

@@ -78,7 +78,7 @@ func registrationProblem(r gpp.Registration, refused []string) problem {
 	}
 	switch r.Stat {
 	case gpp.Denied:
-		p = problem{text: "the network denied registration", transient: r.Cause.Passing()}
+		p = problem{text: "the network denied the SIM's registration", transient: r.Cause.Passing()}
 		p.remedy = "ask the SIM's provider whether it is active and may use NB-IoT or LTE-M here, or try another modem.operator"
 	case gpp.NoCoverage:
 		p.text = "searching for a network: no coverage"

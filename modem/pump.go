@@ -2,6 +2,7 @@ package modem
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,6 +37,9 @@ type socket struct {
 	readable   bool // the module may hold data
 	peerClosed bool
 	burst      int // sends since the last read
+
+	firstSend time.Time
+	answered  bool // a byte has been received
 
 	stalled time.Time // since when the module has had no room
 	retryAt time.Time
@@ -78,6 +82,10 @@ func (d *driver) pumpOne(c *conn) time.Time {
 	switch {
 	case ended || closed && !pending:
 		d.closeSocket(c)
+		// Its owner sent something, waited, and gave up.
+		if !ended && !c.answered && !c.firstSend.IsZero() && now.Sub(c.firstSend) >= time.Second/2 && d.status.Stage == StageReady {
+			d.persists(noReplies)
+		}
 	case canSend && (!canRead || c.burst < sendsPerRead):
 		d.send(c, closed)
 	case canRead:
@@ -96,15 +104,15 @@ func (d *driver) pumpOne(c *conn) time.Time {
 // unknown is never repeated: the stream would have a gap or a double.
 func (d *driver) send(c *conn, closed bool) {
 	c.mu.Lock()
-	chunk := bytes.Clone(c.tx.Bytes()[:min(c.tx.Len(), d.dialect.traits().maxSend)])
+	chunk := bytes.Clone(c.nextChunk(d.dialect.traits().maxSend))
 	c.mu.Unlock()
 	n, err := d.sockets.send(c, chunk)
 	now := time.Now()
 	if n > 0 {
-		c.update(func() { c.tx.Next(n) })
+		c.update(func() { c.consume(n) })
 		c.burst, c.stalled = c.burst+1, time.Time{}
 		c.polls, c.pollAt = replyPolls, now.Add(replyPolls[0])
-		d.release.traffic = true
+		c.firstSend, d.release.traffic = cmp.Or(c.firstSend, now), true
 		return
 	}
 	if c.stalled.IsZero() {
@@ -156,7 +164,8 @@ func (d *driver) receive(c *conn) {
 
 func (d *driver) received(c *conn, data []byte) {
 	c.deliver(data)
-	c.polls, d.release.traffic = nil, true
+	c.polls, c.answered, d.release.traffic = nil, true, true
+	d.cured(noReplies)
 }
 
 // counted returns the payload of a read, and an error if the reply lacks even the line that says there is none.

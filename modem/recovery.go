@@ -18,31 +18,35 @@ const (
 	notSearching
 	denied
 	noBearer
-	opensFail   // the module says that it is at fault, or says nothing
-	opensVanish // opens time out: the path may be dead, or the server
-	opensDoubt  // opens fail at once, for a reason that the module does not give
+	opensFail    // for a reason that no server can have caused
+	opensUnclear // the server may be down, or the module wedged: it does not say which
+	noReplies    // connections open and send, and nothing ever comes back
 	faultKinds
 )
 
-// A policy says how long a fault is borne before each step, and which steps may help.
+// A policy says when a fault earns a step, and which steps may help.
 // Nothing that a server can cause goes as far as a reset.
 type policy struct {
 	name            string
-	patience        time.Duration
 	lowest, highest ladder.Step
+	// Each step needs the fault to have been seen this many times since the last,
+	sightings int
+	// and to have lasted this long, except for the first prompt steps.
+	patience time.Duration
+	prompt   int
 }
 
 var policies = [faultKinds]policy{
-	noPort:       {"the port is missing", time.Minute, ladder.PowerCycle, ladder.PowerCycle},
-	noAnswer:     {"the modem does not answer", bootTime - 5*time.Second, ladder.Reset, ladder.PowerCycle},
-	noSIM:        {"the SIM cannot be read", 2 * time.Minute, ladder.Radio, ladder.PowerCycle},
-	garbled:      {"the modem's replies make no sense", time.Minute, ladder.Reset, ladder.PowerCycle},
-	notSearching: {"the modem does not search", 3 * time.Minute, ladder.Radio, ladder.PowerCycle},
-	denied:       {"registration is denied", time.Hour, ladder.Radio, ladder.Reset},
-	noBearer:     {"there is no data bearer", time.Minute, ladder.Radio, ladder.PowerCycle},
-	opensFail:    {"the modem cannot open sockets", 0, ladder.Socket, ladder.PowerCycle},
-	opensVanish:  {"connections time out", 5 * time.Minute, ladder.Bearer, ladder.Radio},
-	opensDoubt:   {"no connection has opened for hours", 6 * time.Hour, ladder.Bearer, ladder.Radio},
+	noPort:       {name: "the port is missing", lowest: ladder.PowerCycle, highest: ladder.PowerCycle, patience: time.Minute},
+	noAnswer:     {name: "the modem does not answer", lowest: ladder.Reset, highest: ladder.PowerCycle, patience: bootTime - 5*time.Second},
+	noSIM:        {name: "the SIM cannot be read", lowest: ladder.Radio, highest: ladder.PowerCycle, patience: 2 * time.Minute},
+	garbled:      {name: "the modem's replies make no sense", lowest: ladder.Reset, highest: ladder.PowerCycle, patience: time.Minute},
+	notSearching: {name: "the modem does not search", lowest: ladder.Radio, highest: ladder.PowerCycle, patience: 3 * time.Minute},
+	denied:       {name: "registration is denied", lowest: ladder.Radio, highest: ladder.Reset, patience: time.Hour},
+	noBearer:     {name: "there is no data bearer", lowest: ladder.Bearer, highest: ladder.PowerCycle, sightings: 4, patience: time.Minute, prompt: 1},
+	opensFail:    {name: "the modem cannot open sockets", lowest: ladder.Socket, highest: ladder.PowerCycle, patience: time.Minute, prompt: 5},
+	opensUnclear: {name: "connections keep failing", lowest: ladder.Bearer, highest: ladder.Radio, sightings: 5, patience: time.Hour, prompt: 2},
+	noReplies:    {name: "connections receive nothing", lowest: ladder.Bearer, highest: ladder.Bearer, sightings: 5, patience: time.Hour, prompt: 1},
 }
 
 const (
@@ -63,6 +67,8 @@ type recovery struct {
 type spell struct {
 	due   time.Time // of the next step; zero outside a spell
 	steps int
+	seen  int // in all
+	fresh int // since the last step
 }
 
 // cured ends the spells of faults.
@@ -87,7 +93,11 @@ func (d *driver) persists(f fault) bool {
 	if s.due.IsZero() {
 		s.due = now.Add(p.wait(s.steps))
 	}
-	if d.interrupted() || now.Before(s.due) || f <= noAnswer && now.Before(r.booting) {
+	if d.interrupted() {
+		return false
+	}
+	s.seen, s.fresh = s.seen+1, s.fresh+1
+	if s.fresh < p.sightings || now.Before(s.due) || f <= noAnswer && now.Before(r.booting) {
 		return false
 	}
 	if len(d.cfg.PowerCycleCommand) == 0 {
@@ -108,7 +118,7 @@ func (d *driver) persists(f fault) bool {
 	d.status.LastRecovery = fmt.Sprintf("%v: %s", step, p.name)
 	d.log.Warn("recovering the modem", "step", step.String(), "cause", p.name)
 	d.take(step, fmt.Errorf("recovery: %s", p.name))
-	s.steps++
+	s.steps, s.fresh = s.steps+1, 0
 	s.due = time.Now().Add(p.wait(s.steps))
 	d.publish()
 	return true
@@ -116,14 +126,17 @@ func (d *driver) persists(f fault) bool {
 
 // wait returns the pause that follows so many steps.
 func (p policy) wait(steps int) time.Duration {
-	if p.patience == 0 && steps <= 2*int(ladder.PowerCycle) {
+	if steps < p.prompt {
 		return 0
 	}
-	return spread(min(max(p.patience, time.Second)<<min(max(steps-quickSteps, 0), 15), maxPatience))
+	return spread(min(p.patience<<min(max(steps-quickSteps, 0), 15), maxPatience))
 }
 
 func (d *driver) take(step ladder.Step, cause error) {
 	d.dropConns(cause)
+	for len(d.conns) > 0 && d.sockets != nil {
+		d.closeSocket(d.conns[0])
+	}
 	switch step {
 	case ladder.Socket:
 		if d.sockets != nil {
@@ -133,6 +146,9 @@ func (d *driver) take(step ladder.Step, cause error) {
 		d.dialect.deactivate()
 		d.fallBack(StageBearer, cause)
 	case ladder.Radio:
+		if d.marks.Login != "" { // the module may have lost it, and cannot say
+			d.marks.Login, d.storedChecked = "lost", false
+		}
 		_, _ = d.askFor(radioTimeout, "AT+CFUN=0")
 		_, _ = d.askFor(radioTimeout, "AT+CFUN=1")
 		d.operatorTried = false

@@ -15,7 +15,11 @@ const coverageGap = 2 * time.Minute
 // register is the step of StageRegistration.
 func (d *driver) register() Stage {
 	// Mode 5 adds reject causes and PSM timers, and not every module has it.
+	now := d.query("AT+CEREG?").Int(0)
 	for _, mode := range []int{5, 4, 2} {
+		if mode == now {
+			break
+		}
 		if _, err := d.ask("AT+CEREG=%d", mode); at.Refused(err) == nil {
 			break
 		}
@@ -158,7 +162,8 @@ func (d *driver) readSignal() {
 // connect is the step of StageBearer.
 func (d *driver) connect() Stage {
 	const quickTries = 3 // the first often comes too soon after the attach
-	for try := 0; !d.interrupted(); try++ {
+	for !d.interrupted() {
+		try := d.recovery.spells[noBearer].seen
 		address, err := d.dialect.address()
 		if err == nil && address == "" {
 			d.dropConns(errBearerLost)

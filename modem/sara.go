@@ -62,23 +62,20 @@ func (s *sara) hear(line string) bool {
 
 func (s *sara) setUp() {
 	s.standard.setUp()
-	s.enable("+UPSMR")
+	s.d.ensure("+UPSMR", "1")
 	if s.d.query("AT+UPSV?").Int(0) > 0 && !s.d.cfg.initSets("+UPSV") {
 		s.d.try("AT+UPSV=0") // a UART that sleeps loses commands
-	}
-	if c := s.d.cfg; c.authType() != 0 && !c.initSets("+UAUTHREQ") {
-		// u-blox's driver puts the password first on R4, against an early manual.
-		first, second := c.Username, c.Password
-		if s.is("R4") {
-			first, second = second, first
-		}
-		_, _ = s.d.ask(`AT+UAUTHREQ=1,1,"%s","%s"`, first, second)
 	}
 }
 
 func (s *sara) settings() []setting {
 	c := s.d.cfg
-	settings := s.apnSetting()
+	// u-blox's driver puts the password first on R4, against an early manual.
+	first, second := c.Username, c.Password
+	if s.is("R4") {
+		first, second = second, first
+	}
+	settings := s.withLogin(s.apnSetting(), "+UAUTHREQ", first, second)
 	// Left to "auto", any list with both technologies will do, and the order of preference stays.
 	now, want := strings.Join(s.d.query("AT+URAT?"), ","), byRAT(c, "7", "8", "7,8")
 	if now != "" && now != want && (c.RAT != "" || !strings.Contains(now, "7") || !strings.Contains(now, "8")) {

@@ -1,7 +1,6 @@
 package modem
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"slices"
 	"strings"
@@ -130,7 +129,7 @@ func (d *driver) enterPIN() (problem, bool) {
 	if d.cfg.PIN == "" {
 		return problem{text: "the SIM asks for a PIN", remedy: "set modem.pin"}, false
 	}
-	try := pinAttempt{ICCID: d.status.SIM.ICCID, Hash: fmt.Sprintf("%.8x", sha256.Sum256([]byte(d.cfg.PIN)))}
+	try := pinAttempt{ICCID: d.status.SIM.ICCID, Hash: fingerprint(d.cfg.PIN)}
 	if p, blocked := d.marks.pinObstacle(try, d.dialect.pinTries()); blocked || d.interrupted() {
 		return p, false
 	}

@@ -48,8 +48,8 @@ func (s *sim7080) hear(line string) bool {
 }
 
 func (s *sim7080) setUp() {
-	s.enable("+CLTS")
-	s.enable("+CPSMSTATUS")
+	s.d.ensure("+CLTS", "1")
+	s.d.ensure("+CPSMSTATUS", "1")
 	// With automatic baud detection it restarts without a word.
 	if s.d.query("AT+IPR?").Int(0) == 0 {
 		_, _ = s.d.ask("AT+IPR=%d", s.d.cfg.Baud)

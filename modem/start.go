@@ -131,10 +131,13 @@ func (d *driver) silent() Stage {
 }
 
 func (d *driver) identify() error {
-	if _, err := d.ask("ATE0"); err != nil {
-		return err
+	if d.echoing {
+		if _, err := d.ask("ATE0"); err != nil {
+			return err
+		}
+		d.echoing = false
 	}
-	d.try("AT+CMEE=1")
+	d.ensure("+CMEE", "1")
 	model := d.bare("AT+CGMM")
 	if model == "" {
 		model = d.bare("ATI")
@@ -182,11 +185,19 @@ func (d *driver) bare(cmd string) string {
 	return text[:min(len(text), 80)]
 }
 
+// ensure sets a command that the module may store, unless its first field has that value already.
+func (d *driver) ensure(name, value string) {
+	if d.query("AT"+name+"?").Text(0) != at.Split(value).Text(0) {
+		d.try("AT" + name + "=" + value)
+	}
+}
+
 // A setting is a stored value that differs from the config.
 type setting struct {
 	key     string // in the config
 	command string
 	reboot  bool // takes effect only after one
+	login   bool // cannot be read back, so marks.Login remembers it
 }
 
 // configure writes the stored settings that differ, with the radio off, and
@@ -207,6 +218,10 @@ func (d *driver) configure() bool {
 		if err == nil {
 			d.log.Info("changed a setting stored in the modem", "key", "modem."+s.key)
 			reboot = reboot || s.reboot
+			if s.login {
+				d.marks.Login = d.loginHash()
+				d.keepMarks()
+			}
 		} else if at.Refused(err) != nil {
 			d.log.Error("the modem refused a setting", "key", "modem."+s.key, "error", err)
 			d.refused = append(d.refused, s.key)

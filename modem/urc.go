@@ -38,7 +38,7 @@ func (d *driver) hear(line string, own bool) bool {
 	switch {
 	case line == at.Echo:
 		// Echo is back on: some modules show a restart in no other way.
-		if d.status.Stage != StageModem {
+		if d.echoing = true; d.status.Stage != StageModem {
 			d.fallBack(StageModem, errRestarted)
 		}
 	case line == at.Noise:

@@ -72,11 +72,12 @@ func replay(t *testing.T, record string, patience time.Duration) error {
 
 func TestSuiteOnTheSimulator(t *testing.T) {
 	t.Parallel()
+	radio := modemsim.Timing{Up: 400_000, RoundTrip: 20 * time.Millisecond} // slow enough to fill the send buffer
 	var all sync.WaitGroup // they mostly wait, so they need not queue for a core as parallel tests do
 	for _, model := range []modemsim.Model{modemsim.BG95, modemsim.SIM7080, modemsim.SARAR5, modemsim.BC660K} {
 		all.Go(func() {
 			t.Run(string(model), func(t *testing.T) {
-				status, report, record := runOn(t, modemsim.Config{Model: model})
+				status, report, record := runOn(t, modemsim.Config{Model: model, Timing: radio})
 				if status != 0 || !strings.Contains(report, "ok    reconnect") {
 					t.Fatalf("exit status %d:\n%s", status, report)
 				}
@@ -115,7 +116,7 @@ func TestTranscripts(t *testing.T) {
 	for _, path := range paths {
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			t.Parallel()
-			if err := replay(t, read(t, path), 2*time.Minute); err != nil {
+			if err := replay(t, read(t, path), time.Minute); err != nil {
 				t.Error(err)
 			}
 		})

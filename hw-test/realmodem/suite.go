@@ -174,6 +174,7 @@ func (s *suite) reconnect(ctx context.Context) (string, error) {
 	if err := s.client.disconnect(ctx); err != nil {
 		return "", err
 	}
+	time.Sleep(time.Second) // the close, which runs in the background, comes first in the transcript
 	if _, err := s.connect(ctx); err != nil {
 		return "", err
 	}

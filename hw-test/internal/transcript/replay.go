@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/edgegw/edgegw/hw-test/internal/modemsim"
 	"github.com/edgegw/edgegw/modem"
@@ -28,7 +29,9 @@ func Replay(ctx context.Context, events []Event, log *slog.Logger) error {
 	defer playing.Wait()
 	defer slave.Close()
 	defer master.Close()
-	playing.Go((&player{port: master, input: bufio.NewReader(master), script: exchanges(events)}).play)
+	exchanges, before := script(events)
+	module := &player{port: master, input: bufio.NewReader(master), script: exchanges}
+	playing.Go(module.play)
 
 	h := host{config: modem.Config{Port: slave.Name(), Logger: log, State: new(memory)}}
 	defer func() {
@@ -36,11 +39,16 @@ func Replay(ctx context.Context, events []Event, log *slog.Logger) error {
 			h.driver.Close()
 		}
 	}()
-	for _, e := range events {
-		if e.Kind == Step {
-			if err := h.take(ctx, e.Text); err != nil {
-				return fmt.Errorf("step %q: %w", e.Text, err)
-			}
+	for i, e := range events {
+		if e.Kind != Step {
+			continue
+		}
+		// The driver closes a socket in the background, and a dial must not overtake that.
+		for strings.HasPrefix(e.Text, "dial") && int(module.played.Load()) < before[i] && ctx.Err() == nil {
+			time.Sleep(10 * time.Millisecond)
+		}
+		if err := h.take(ctx, e.Text); err != nil {
+			return fmt.Errorf("step %q: %w", e.Text, err)
 		}
 	}
 	if h.driver == nil {

@@ -73,7 +73,7 @@ func replay(t *testing.T, record string, patience time.Duration) error {
 func TestSuiteOnTheSimulator(t *testing.T) {
 	t.Parallel()
 	radio := modemsim.Timing{Up: 400_000, RoundTrip: 20 * time.Millisecond} // slow enough to fill the send buffer
-	var all sync.WaitGroup // they mostly wait, so they need not queue for a core as parallel tests do
+	var all sync.WaitGroup                                                  // they mostly wait, so they need not queue for a core as parallel tests do
 	for _, model := range []modemsim.Model{modemsim.BG95, modemsim.SIM7080, modemsim.SARAR5, modemsim.BC660K} {
 		all.Go(func() {
 			t.Run(string(model), func(t *testing.T) {

@@ -28,6 +28,9 @@ func bg9x(model Model) family {
 		sleeping:   func(m *Modem) { m.urc("PSM POWER DOWN") },
 		bearerLost: func(m *Modem) { m.urc(`+QIURC: "pdpdeact",1`) },
 		closed:     quectelClosed,
+		diverts: func(m *Modem, urc string) bool {
+			return strings.HasPrefix(urc, "\r\n+QI") && m.get(`+QURCCFG="urcport"`) != `"uart1"`
+		},
 		data: func(m *Modem, s *socket) {
 			if s.push {
 				m.urc("+QIURC: \"recv\",%d,%d\r\n%s", s.id, len(s.unread), s.unread)
@@ -139,7 +142,7 @@ func bg9x(model Model) family {
 
 func bgConfigure(c *call) string {
 	modes := []RAT{LTEM, NB, ""}
-	now := false
+	var now bool
 	switch name := strings.ToLower(c.quoted(0, 32)); {
 	case name == "iotopmode" && !c.has(1):
 		c.say(`+QCFG: "iotopmode",%d`, slices.Index(modes, c.stored.RAT))

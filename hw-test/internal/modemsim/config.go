@@ -109,7 +109,9 @@ type Faults struct {
 	APNBlocksAttach bool
 	SIMBusy         int  // this many AT+CPIN? after a boot get "SIM busy"
 	NoManualCOPS    bool // every manual operator selection gets ERROR
-	NoDataURC       bool // data arrives unannounced
+	// VagueOpens gives the failures of FailOpens the code of an unreachable server.
+	VagueOpens bool
+	NoDataURC  bool // data arrives unannounced
 	// EarlyClose reports a peer's close ahead of unread data. A SARA then refuses to read it.
 	EarlyClose  bool
 	ShortWrites bool // a SARA takes only half of each write

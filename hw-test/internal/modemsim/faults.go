@@ -1,6 +1,7 @@
 package modemsim
 
 import (
+	"slices"
 	"strings"
 	"time"
 )
@@ -79,6 +80,8 @@ const (
 
 // FailOpens makes every open fail, while the module says that it is attached, until the remedy.
 func (m *Modem) FailOpens(until Remedy) { m.do(func() { m.stuck[until] = true }) }
+
+func (m *Modem) isStuck() bool { return slices.Contains(m.stuck[:], true) }
 
 func (m *Modem) cure(r Remedy) {
 	m.deaf = false

@@ -268,7 +268,7 @@ func (c *call) sayAll(lines []string) string {
 func (m *Modem) urc(format string, args ...any) {
 	line := frame(fmt.Sprintf(format, args...))
 	switch {
-	case m.power != running:
+	case m.power != running || m.family.diverts != nil && m.family.diverts(m, line):
 	case m.holding:
 		m.held += line
 	default:

@@ -40,6 +40,8 @@ type family struct {
 	overflows  bool // a full receive buffer drops data and does not slow the sender
 
 	booted, sleeping, woke, bearerUp, bearerLost, clockSet func(*Modem)
+	// diverts reports whether a URC goes to a port other than this one.
+	diverts func(m *Modem, urc string) bool
 	// dozing reports whether input that arrives now only wakes the UART.
 	dozing       func(*Modem) bool
 	data, closed func(*Modem, *socket)

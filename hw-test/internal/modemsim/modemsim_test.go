@@ -95,6 +95,7 @@ func (h *terminal) dial(command, want string) net.Conn {
 }
 
 func (h *terminal) dialBG() net.Conn {
+	h.run(`AT+QURCCFG="urcport","uart1"`, "|OK|")
 	h.run("AT+QIACT=1", "|OK|")
 	return h.dial(`AT+QIOPEN=1,0,"TCP","localhost",%d,0,0`, "|OK||+QIOPEN: 0,0|")
 }

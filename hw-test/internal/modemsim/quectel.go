@@ -4,7 +4,7 @@ import "fmt"
 
 // What the BG9x and the BC660K have in common.
 
-var quectelErrors = map[error]int{errNoBearer: 561, errDNS: 565, errRefused: 566, errStuck: 554, errTimeout: 569}
+var quectelErrors = map[error]int{errNoBearer: 561, errDNS: 565, errRefused: 566, errStuck: 554, errVague: 566, errTimeout: 569}
 
 // quectelOpen handles AT+QIOPEN. The ID stays taken after a failure, until AT+QICLOSE.
 func quectelOpen(lastID int) handler {

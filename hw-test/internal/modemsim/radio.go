@@ -282,7 +282,7 @@ func (m *Modem) date(layout string, utc bool) string {
 // .invalid does not resolve.
 func (m *Modem) ntp(server string, report func(synced bool)) {
 	m.after(m.exchange(), func() {
-		synced := m.bearer && m.passes() && !strings.HasSuffix(server, ".invalid")
+		synced := m.bearer && m.passes() && !m.isStuck() && !strings.HasSuffix(server, ".invalid")
 		m.clock = m.clock || synced
 		report(synced)
 	})

@@ -234,7 +234,7 @@ func saraCreate(c *call) string {
 	return c.errno(105)
 }
 
-var saraErrors = map[error]int{errNoBearer: 113, errStuck: 105, errDNS: 163, errRefused: 111, errTimeout: 110}
+var saraErrors = map[error]int{errNoBearer: 113, errStuck: 105, errVague: 113, errDNS: 163, errRefused: 111, errTimeout: 110}
 
 func saraConnect(c *call, s *socket) string {
 	host, port, async := c.quoted(1, 128), c.number(2, 1, 65535), c.option(3, 0, 1, 0) == 1

@@ -259,7 +259,7 @@ func simcomOpen(c *call) string {
 		if err != nil {
 			delete(c.sockets, s.id)
 		}
-		return map[error]int{errNoBearer: 1, errStuck: 1, errDNS: 20, errRefused: 23, errTimeout: 27}[err]
+		return map[error]int{errNoBearer: 1, errStuck: 1, errVague: 27, errDNS: 20, errRefused: 23, errTimeout: 27}[err]
 	}
 	if c.get(`+CACFG="asyncopen"`) == "1" {
 		c.connect(s, func(err error) { c.urc("+CAOPEN: %d,%d", s.id, result(err)) })

@@ -25,6 +25,7 @@ var (
 	errDNS      = errors.New("unknown name")
 	errRefused  = errors.New("refused")
 	errTimeout  = errors.New("no answer")
+	errVague    = errors.New("the socket stack is stuck, and does not say so")
 	errStuck    = errors.New("the socket stack is stuck")
 )
 
@@ -83,6 +84,9 @@ func (m *Modem) lookUp(host string, report func(netip.Addr, error)) {
 		addr, err := m.resolve(host)
 		m.sleepUntil(due)
 		m.do(func() {
+			if m.isStuck() || !m.passes() {
+				addr, err = netip.Addr{}, errDNS
+			}
 			if m.epoch == epoch {
 				report(addr, err)
 			}
@@ -118,8 +122,12 @@ func (m *Modem) connect(s *socket, report func(error)) {
 	case !m.bearer || !m.registered():
 		m.after(0, func() { finish(errNoBearer) })
 		return
-	case m.stuck != [len(m.stuck)]bool{}:
-		m.after(m.exchange(), func() { finish(errStuck) })
+	case m.isStuck():
+		cause := errStuck
+		if m.faults.VagueOpens {
+			cause = errVague
+		}
+		m.after(m.exchange(), func() { finish(cause) })
 		return
 	case !m.passes():
 		m.after(openTimeout, func() { finish(errTimeout) })

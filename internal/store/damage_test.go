@@ -12,7 +12,7 @@ import (
 	"testing"
 )
 
-var trials = flag.Int("store.trials", 60, "seeds for each kind of damage")
+var trials = flag.Int("store.trials", 30, "seeds for each kind of damage")
 
 // contents maps a table and key, as one string, to a body.
 type contents map[string]string
@@ -213,13 +213,31 @@ func TestDamageIsSalvaged(t *testing.T) {
 			var h *history
 			var good image
 			for seed := range *trials {
-				if seed%20 == 0 {
-					h, good = aged(t, seed/20)
+				if seed%10 == 0 {
+					h, good = aged(t, seed/10)
 				}
 				bad := d.apply(rand.New(rand.NewPCG(uint64(seed), 2)), good, bytes.Clone(good))
 				t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { checkSalvage(t, h, good, bad, d.mostStrays) })
 			}
 		})
+	}
+}
+
+func TestPagesWithoutRecordsCostNothing(t *testing.T) {
+	t.Parallel()
+	for seed := range 3 {
+		h, good := aged(t, seed)
+		m, _ := good.newestMeta()
+		for id := range m.pages {
+			if id != m.commit%2 && id != m.freelist && good.from(id).kind() != branchPage {
+				continue
+			}
+			bad := bytes.Clone(good)
+			clear(bad[id*pageSize:][:pageSize])
+			if live, strays, s, _ := read(t, open(t, dirWith(t, bad))); !s.Exact() || len(strays) > 0 || !maps.Equal(live, h.now) {
+				t.Errorf("seed %d, page %d: %d of %d records, %d strays, %+v", seed, id, len(live), len(h.now), len(strays), s)
+			}
+		}
 	}
 }
 

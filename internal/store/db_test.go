@@ -132,14 +132,15 @@ func TestUpdateWritesOnlyChanges(t *testing.T) {
 	}
 	func() {
 		defer func() {
-			if p := recover(); p != "mine" {
+			if p := recover(); !isFault(p) {
 				t.Errorf("the caller's panic became %v", p)
 			}
 		}()
 		_ = db.Update(func(tx *Tx) {
 			put("rolled back")(tx)
-			for range tx.Scan(1, nil) {
-				panic("mine")
+			var nowhere *[]byte
+			for key := range tx.Scan(1, nil) {
+				*nowhere = key
 			}
 		})
 	}()

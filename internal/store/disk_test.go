@@ -68,7 +68,7 @@ func TestMemoryFilesystemsWarn(t *testing.T) {
 func TestFullDiskStillTakesAcksAndDeletes(t *testing.T) {
 	t.Parallel()
 	for _, kind := range []string{"tmpfs", "ext4", "ext2"} {
-		for _, most := range []int{400, 5000, 256 << 10} {
+		for _, most := range []int{1000, 8000, 256 << 10} {
 			t.Run(fmt.Sprint(kind, " ", most), func(t *testing.T) {
 				t.Parallel()
 				checkFullDisk(t, kind, most)

@@ -59,8 +59,8 @@ func (f *file) update(fn func(*Tx), hook func(Step) error) (committed bool, err 
 	tx := &f.tx
 	defer func() {
 		p := recover()
-		if _, fault := p.(interface{ Addr() uintptr }); fault { // fn read a body whose page has gone
-			tx.fail(damagef("%v", p))
+		if isFault(p) { // fn read a body whose page has gone, or has a nil pointer of its own
+			tx.fail(withImage(f.fd, image.verify))
 		}
 		tx.end()
 		// After an error fn sees an empty store, so a panic of its own is then only a consequence.

@@ -6,7 +6,9 @@ import (
 	"hash/fnv"
 	"math"
 	"os"
+	"runtime"
 	"runtime/debug"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -59,12 +61,19 @@ func faults(fn func()) (faulted bool) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		p := recover()
-		if _, faulted = p.(interface{ Addr() uintptr }); p != nil && !faulted {
+		if faulted = isFault(p); p != nil && !faulted {
 			panic(p)
 		}
 	}()
 	fn()
 	return false
+}
+
+// isFault reports whether a panic came from a bad memory access. It goes by the text, because the error
+// has no address where the signal gave none, as under qemu-arm.
+func isFault(p any) bool {
+	err, ok := p.(runtime.Error)
+	return ok && strings.Contains(err.Error(), "invalid memory address")
 }
 
 func (im image) pages() uint64 { return (uint64(len(im)) + pageSize - 1) / pageSize }

@@ -14,6 +14,7 @@ const (
 	second = time.Second
 	minute = time.Minute
 	hour   = time.Hour
+	day    = 24 * hour
 )
 
 var usual = keepalive.Config{Min: minute, Max: 2 * hour, Timeout: 2 * minute, MaxSilence: hour}

@@ -1,3 +1,7 @@
+// The simulations run on one goroutine, and the race detector only makes them slow.
+
+//go:build !race
+
 package keepalive_test
 
 import (

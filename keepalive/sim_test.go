@@ -1,3 +1,7 @@
+// The simulations run on one goroutine, and the race detector only makes them slow.
+
+//go:build !race
+
 package keepalive_test
 
 import (
@@ -10,7 +14,6 @@ import (
 )
 
 const (
-	day   = 24 * time.Hour
 	month = 30 * day
 
 	// IP bytes over TLS. A reconnect is a lookup, 13 segments, and a resumed handshake with CONNECT.

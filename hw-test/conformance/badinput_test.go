@@ -114,7 +114,7 @@ func TestSendWithNoResultIsNotRepeated(t *testing.T) {
 	each(t, families, func(r *rig) {
 		r.up()
 		conn, peer := r.dial()
-		r.sim.Disturb(sim.Rule{Prefix: r.send, Rewrite: func(string) string { return "" }})
+		r.sim.Disturb(sim.Rule{Prefix: r.send + "0,", Rewrite: func(string) string { return "" }})
 		_, _ = conn.Write([]byte(greeting))
 		conn.Close()
 		if got, err := io.ReadAll(peer); string(got) != greeting {

@@ -180,3 +180,14 @@ func (r *rig) refusingAddress() string {
 	r.Cleanup(func() { conn.Close() })
 	return conn.LocalAddr().String()
 }
+
+// Such failures could be the broker's, so they earn the steps short of a reset.
+func TestOpensThatFailWithoutBlamingTheModule(t *testing.T) {
+	each(t, families, func(r *rig) {
+		r.hardware.Faults.VagueOpens = true
+		r.up()
+		r.sim.FailOpens(sim.Radio)
+		r.recovers()
+		r.undisturbed()
+	})
+}

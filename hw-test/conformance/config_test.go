@@ -295,8 +295,10 @@ func TestCommand(t *testing.T) {
 func TestNetworkTime(t *testing.T) {
 	each(t, append(withHost[:5:5], saraR410), func(r *rig) {
 		r.hardware.Network.Zone = 44
-		r.hardware.Timing.Attach = 3 * time.Second // the driver has time to ask for the network's clock
-		r.up()
+		r.hardware.Faults.NoCoverage = true // the time comes with the attach, to a module that has asked for it
+		r.start()
+		r.stuckAt(modem.StageRegistration, "")
+		r.sim.SetFaults(sim.Faults{})
 		r.knowsTheTime()
 	})
 }

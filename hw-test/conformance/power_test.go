@@ -40,7 +40,9 @@ func (r *rig) sleepy() {
 	r.up()
 	conn, peer := r.dial()
 	r.must(exchange(conn, peer))
-	r.must(r.driver.Refresh(r.ctx)) // nothing is still running after this
+	for range 2 { // the driver's last, empty read comes before the second
+		r.must(r.driver.Refresh(r.ctx))
+	}
 	r.sim.Sleep()
 }
 
@@ -82,7 +84,8 @@ func TestStartWhileTheModuleSleeps(t *testing.T) {
 // The loss shows at the next write: told at once, the gateway would redial and wake the module.
 func TestSleepEndsConnections(t *testing.T) {
 	each(t, families, func(r *rig) {
-		r.config.PSM = &modem.PSM{TAU: time.Hour, Active: 4 * time.Second}
+		r.power()
+		r.config.PSM, r.config.WakeCommand = &modem.PSM{TAU: time.Hour, Active: 4 * time.Second}, r.sim.WakeCommand()
 		r.up()
 		conn, _ := r.dial()
 		r.until("the module sleeps", func() bool { return r.driver.Status().Stage == modem.StageAsleep })

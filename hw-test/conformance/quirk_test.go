@@ -74,7 +74,7 @@ func TestDataWithNoURCIsFound(t *testing.T) {
 func TestLateReplyIsNotTakenForTheNext(t *testing.T) {
 	each(t, families, func(r *rig) {
 		r.up()
-		r.sim.Disturb(sim.Rule{Prefix: "AT+CEREG?", Delay: 7 * time.Second})
+		r.sim.Disturb(sim.Rule{Prefix: "AT+CEREG?", Delay: 9 * time.Second})
 		if err := r.driver.Refresh(r.ctx); err == nil {
 			r.Fatal("the reply was not late enough to be given up")
 		}

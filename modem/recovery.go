@@ -103,10 +103,11 @@ func (d *driver) persists(f fault) bool {
 	if len(d.cfg.PowerCycleCommand) == 0 {
 		p.highest = min(p.highest, ladder.Reset)
 	}
-	step, allowed := d.marks.Ladder.Next(d.host.now(), p.lowest, p.highest)
+	instant := d.host.now()
+	step, allowed := d.marks.Ladder.Next(instant, p.lowest, p.highest)
 	if !allowed {
 		// The counts must age on flash too, or a box that reboots often would never earn another step.
-		if p.lowest <= p.highest && now.Sub(r.saved) > 10*time.Minute {
+		if p.lowest <= p.highest && now.Sub(r.saved) > min(instant.Uptime/4, 15*time.Minute) {
 			r.saved = now
 			d.keepMarks()
 		}

@@ -57,7 +57,7 @@ func (b bg9x) settings() []setting {
 	}
 	option := func(name string, want int) {
 		// A model without 2G has no scan mode to read.
-		if now := b.d.query(`AT+QCFG="` + name + `"`).Int(1); now != want && now >= 0 {
+		if now := b.d.query(`AT+QCFG="` + name + `"`).Int(1); now != want && now >= 0 && !c.initSets(name) {
 			settings = append(settings, setting{key: "rat", command: fmt.Sprintf(`AT+QCFG="%s",%d,1`, name, want)})
 		}
 	}

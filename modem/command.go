@@ -53,5 +53,5 @@ func isQuery(text string) bool { return strings.HasSuffix(text, "?") && !strings
 
 // initSets reports whether the user's own commands take care of the setting name.
 func (c Config) initSets(name string) bool {
-	return strings.Contains(strings.ToUpper(strings.Join(c.Init, " ")), name+"=")
+	return strings.Contains(strings.ToUpper(strings.Join(c.Init, " ")), strings.ToUpper(name))
 }

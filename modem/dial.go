@@ -115,10 +115,7 @@ func (m *Modem) dialHost(ctx context.Context, network, address string) (net.Conn
 	c, err := (&net.Dialer{KeepAlive: -1}).DialContext(ctx, network, address)
 
 	outcome := hostOutcome(err)
-	report := func(d *driver) {
-		d.release.traffic = true
-		d.opened(start, outcome)
-	}
+	report := func(d *driver) { d.opened(start, outcome) }
 	select {
 	case m.errand <- report:
 	case <-m.done:

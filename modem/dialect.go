@@ -150,7 +150,7 @@ func (s standard) attached() bool {
 func (s standard) address() (string, error) {
 	reply, err := s.d.ask("AT+CGPADDR=%d", s.d.dialect.traits().context)
 	if at.Refused(err) != nil {
-		return "", nil
+		err = nil // a context that is not defined
 	}
 	return usable(reply.Last().Text(1)), err
 }

@@ -79,6 +79,20 @@ func TestUnannouncedSleepIsNoFault(t *testing.T) {
 	})
 }
 
+func TestWakePinIsLeftAloneDuringARestart(t *testing.T) {
+	inBox(t, func(b *box) {
+		b.cfg.WakeCommand = []string{"wake"}
+		b.start()
+		b.ready()
+		b.locked(func() { b.silent = true })
+		b.say("POWERED DOWN")
+		b.pass(6 * time.Second)
+		b.locked(func() { b.silent = false })
+		b.ready()
+		want(b, b.count("wake")+b.Status().Recoveries, 0)
+	})
+}
+
 func TestSearchingModuleIsLeftAlone(t *testing.T) {
 	inBox(t, func(b *box) {
 		b.answer("AT+CEREG?", "+CEREG: 5,2", "OK")

@@ -24,6 +24,7 @@ func (d *driver) sleep() Stage {
 		return StageAsleep
 	}
 	if d.engine == nil {
+		d.wakeOnce()
 		return StagePort
 	}
 	if !d.recovery.woken && !d.dialect.traits().wakesOnUART {
@@ -40,9 +41,18 @@ func (d *driver) wakeOnce() {
 	if d.recovery.woken || len(d.cfg.WakeCommand) == 0 || d.ctx.Err() != nil {
 		return
 	}
-	d.recovery.woken = true
 	if err := d.host.run(d.ctx, d.cfg.WakeCommand); err != nil {
 		d.log.Error("modem.wake_command failed", "error", err)
+	}
+	d.recovery.woken, d.recovery.booting = true, time.Now().Add(bootTime)
+}
+
+// wakeUnlessBooting is for a silence that nothing announced. A power key
+// pressed during a restart could switch the module off.
+func (d *driver) wakeUnlessBooting() {
+	r := d.recovery
+	if (d.status.Model == "" || time.Since(r.entered) > bootTime/2) && time.Until(r.booting) < bootTime {
+		d.wakeOnce()
 	}
 }
 
@@ -149,7 +159,7 @@ func (d *driver) releaseRadio() time.Time {
 		}
 	})
 	command := d.dialect.traits().release
-	if r.tries == 0 || !r.traffic || command == "" || d.status.Stage != StageReady {
+	if r.tries == 0 || !r.traffic || command == "" || d.sockets == nil || d.status.Stage != StageReady {
 		r.tries = 0
 		return time.Time{}
 	}

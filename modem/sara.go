@@ -78,7 +78,7 @@ func (s *sara) settings() []setting {
 	settings := s.withLogin(s.apnSetting(), "+UAUTHREQ", first, second)
 	// Left to "auto", any list with both technologies will do, and the order of preference stays.
 	now, want := strings.Join(s.d.query("AT+URAT?"), ","), byRAT(c, "7", "8", "7,8")
-	if now != "" && now != want && (c.RAT != "" || !strings.Contains(now, "7") || !strings.Contains(now, "8")) {
+	if now != "" && now != want && !c.initSets("+URAT") && (c.RAT != "" || !strings.Contains(now, "7") || !strings.Contains(now, "8")) {
 		settings = append(settings, setting{key: "rat", command: "AT+URAT=" + want, reboot: true})
 	}
 	if len(c.Bands) == 0 {

@@ -60,7 +60,7 @@ func (s *sim7080) settings() []setting {
 	c := s.d.cfg
 	settings := s.apnSetting()
 	option := func(name string, want int) {
-		if now := s.d.query("AT" + name + "?").Int(0); now != want && now >= 0 {
+		if now := s.d.query("AT" + name + "?").Int(0); now != want && now >= 0 && !c.initSets(name) {
 			settings = append(settings, setting{key: "rat", command: fmt.Sprintf("AT%s=%d", name, want)})
 		}
 	}

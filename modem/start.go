@@ -32,7 +32,7 @@ func (d *driver) openPort() Stage {
 	p.transient = missing && d.status.Model != "" && time.Since(d.recovery.entered) < 2*bootTime
 	d.report(p)
 	if missing {
-		d.wakeOnce()
+		d.wakeUnlessBooting()
 		d.persists(noPort)
 	}
 	d.wait(d.pollInterval(15*time.Second), nil)
@@ -114,11 +114,11 @@ func (d *driver) silent() Stage {
 	p := silentProblem(d.cfg)
 	p.transient = time.Since(d.recovery.entered) < bootTime/2
 	d.report(p)
-	d.wakeOnce()
+	d.wakeUnlessBooting()
 	if d.persists(noAnswer) {
+		d.recovery.woken = false
 		// A USB port can go dead without saying so.
-		d.closePort()
-		if d.attachPort() != nil {
+		if d.closePort(); d.attachPort() != nil {
 			d.fallBack(StagePort, at.ErrSilent)
 		}
 	}

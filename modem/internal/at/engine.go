@@ -173,12 +173,12 @@ func (e *Engine) flush() {
 		if tok.kind == needMore {
 			return
 		}
-		e.offer(tok.line, "", "")
+		e.offer(tok.line, nil, "")
 	}
 }
 
 // offer logs a line and reports whether it was a URC, an echo or a signal.
-func (e *Engine) offer(line, prefix, until string) bool {
+func (e *Engine) offer(line string, prefixes []string, until string) bool {
 	if line[0] == 0 {
 		e.handler(line, false)
 		return true
@@ -191,7 +191,7 @@ func (e *Engine) offer(line, prefix, until string) bool {
 	if final, _ := result(line, until); final {
 		return false
 	}
-	return e.handler(line, prefix != "" && strings.HasPrefix(line, prefix))
+	return e.handler(line, hasPrefix(line, prefixes))
 }
 
 // fill waits for more bytes until the deadline.
@@ -288,7 +288,7 @@ func (e *Engine) exchange(ctx context.Context, cmd Command) (Reply, error) {
 
 	var reply Reply
 	var damaged bool
-	prefix := name(cmd.Text) + ":"
+	prefixes := replyPrefixes(cmd.Text)
 	for !e.aborted {
 		switch tok := e.scan(cmd.Prompt, cmd.Frame); tok.kind {
 		case needMore:
@@ -315,7 +315,7 @@ func (e *Engine) exchange(ctx context.Context, cmd Command) (Reply, error) {
 			e.traceBytes("rx", tok.line, len(tok.data))
 			reply.Lines, reply.Data, cmd.Frame = append(reply.Lines, tok.line), tok.data, nil
 		case text:
-			if e.offer(tok.line, prefix, cmd.Until) {
+			if e.offer(tok.line, prefixes, cmd.Until) {
 				damaged = damaged || tok.line == Overlong
 				continue
 			}
@@ -331,7 +331,7 @@ func (e *Engine) exchange(ctx context.Context, cmd Command) (Reply, error) {
 				return reply, e.discard(ctx)
 			case len(reply.Lines) == maxReplyLines:
 				damaged = true
-			case cmd.Bare || strings.HasPrefix(tok.line, prefix):
+			case cmd.Bare || hasPrefix(tok.line, prefixes):
 				reply.Lines = append(reply.Lines, tok.line)
 			}
 		}

@@ -85,6 +85,14 @@ func TestURCsStayOutOfTheReplyAndInOrder(t *testing.T) {
 	})
 }
 
+func TestEachCommandOfALineKeepsItsReply(t *testing.T) {
+	replay(t, []step{{Want: "AT+csq; +CESQ\r", Reply: lines("+CSQ: 1", "+URC: 2", "+CESQ: 3", "OK")}}, func(r *rig) {
+		if got := r.do(at.Command{Text: "AT+csq; +CESQ"}, nil).Lines; !slices.Equal(got, []string{"+CSQ: 1", "+CESQ: 3"}) {
+			r.Errorf("reply %q", got)
+		}
+	})
+}
+
 func TestPayloadIsTakenByCount(t *testing.T) {
 	for _, payload := range []string{"\r\nOK\r\n", "\n", "\r\n+QIURC: \"closed\",0\r\n\r\nERROR\r\n", "\x00\xff> ", strings.Repeat("\r", 1500)} {
 		for _, end := range []string{"\r\n" + ok, ok} {

@@ -2,6 +2,7 @@ package at
 
 import (
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -78,6 +79,18 @@ func name(cmd string) string {
 		cmd = cmd[:i]
 	}
 	return strings.TrimPrefix(strings.ToUpper(cmd), "AT")
+}
+
+// replyPrefixes returns how the replies to a line start: "+CSQ:" and "+CESQ:" for "AT+CSQ;+CESQ".
+func replyPrefixes(line string) (prefixes []string) {
+	for cmd := range strings.SplitSeq(line, ";") {
+		prefixes = append(prefixes, strings.TrimSpace(name(cmd))+":")
+	}
+	return prefixes
+}
+
+func hasPrefix(line string, prefixes []string) bool {
+	return slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(line, p) })
 }
 
 // Fields are the comma-separated values of a line, quotes included.

@@ -14,6 +14,7 @@ const (
 	wakeTimeout = 500 * time.Millisecond
 	quiet       = 300 * time.Millisecond
 	maxPayload  = 1460 // the most that any prompt waits for
+	markerReply = "+CMEE:"
 )
 
 // Sync brings results back in step with commands, or returns ErrSilent after
@@ -48,7 +49,7 @@ func (e *Engine) Sync(ctx context.Context) error {
 func (e *Engine) mark(ctx context.Context) error {
 	doubt := e.markerOut
 	e.markerOut = true
-	err := e.probe(ctx, "AT+CMEE?", "+CMEE:", 2*pokeTimeout)
+	err := e.probe(ctx, "AT+CMEE?", markerReply, 2*pokeTimeout)
 	if err == nil && doubt {
 		// That may have been the earlier marker's reply; let the rest arrive.
 		err = e.pause(ctx, time.Now().Add(2*pokeTimeout))
@@ -73,7 +74,7 @@ func (e *Engine) probe(ctx context.Context, cmd, after string, timeout time.Dura
 			}
 			continue
 		}
-		e.offer(tok.line, after, "")
+		e.offer(tok.line, []string{markerReply}, "")
 		seen = seen || strings.HasPrefix(tok.line, after)
 		if final, _ := result(tok.line, ""); final && seen {
 			e.lastResult = time.Now()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"syscall"
 	"time"
 
@@ -33,8 +34,47 @@ const (
 // silence is how long a failed open must have taken to count as unanswered.
 const silence = 45 * time.Second
 
-func dnsFailure(host, detail string, blame blame) error {
-	return openError{&net.DNSError{Err: "the modem could not resolve the name (" + detail + ")", Name: host, IsNotFound: blame == server}, blame}
+// A reason is what a module's code for a failed open means.
+type reason int
+
+const (
+	moduleFailed reason = iota
+	badAddress
+	noSuchName
+	lookupFailed
+	refused
+	connectFailed
+	timedOut
+)
+
+func (r reason) error(code int, c *conn) error {
+	detail := fmt.Sprintf("module error %d", code)
+	dns := &net.DNSError{Err: "the modem could not resolve the name (" + detail + ")", Name: c.remote.host, IsNotFound: r == noSuchName}
+	switch r {
+	case badAddress:
+		return fmt.Errorf("the module does not accept the address (%s)", detail)
+	case noSuchName:
+		return openError{dns, server}
+	case lookupFailed:
+		return openError{dns, unclear}
+	case refused:
+		return openError{syscall.ECONNREFUSED, server}
+	case connectFailed:
+		return openError{fmt.Errorf("the connection was refused or the host is unreachable (%s)", detail), unclear}
+	case timedOut:
+		return openError{fmt.Errorf("%w (%s)", os.ErrDeadlineExceeded, detail), unclear}
+	}
+	return openError{fmt.Errorf("the module could not open a socket (%s)", detail), module}
+}
+
+// openCodes is a family's table of reasons. 0 is success, and a code that is not listed is moduleFailed.
+type openCodes map[int]reason
+
+func (codes openCodes) outcome(code int, c *conn) error {
+	if code == 0 {
+		return nil
+	}
+	return codes[code].error(code, c)
 }
 
 // opened draws the conclusions from a dial that began at start.

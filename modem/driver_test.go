@@ -214,9 +214,11 @@ func TestFailingOpensClimbTheLadderWithinLimitsAcrossReboots(t *testing.T) {
 }
 
 func TestBrokerThatIsDownForAWeekResetsNothing(t *testing.T) {
-	for _, code := range []string{"565", "566", "569"} {
+	for _, code := range []string{"565", "566", "569", "none"} {
 		inBox(t, func(b *box) {
-			b.opens(code)
+			if b.opens(code); code == "none" {
+				b.answer("AT+QIOPEN", "OK")
+			}
 			b.start()
 			for range 7 * 48 {
 				_, err := b.dial()

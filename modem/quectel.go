@@ -2,9 +2,7 @@ package modem
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"time"
 
@@ -42,28 +40,13 @@ func (q quectel) close(c *conn) { _, _ = q.d.askFor(socketTimeout, "AT+QICLOSE=%
 func (q quectel) connect(ctx context.Context, c *conn, accessMode int) error {
 	cmd := fmt.Sprintf(`AT+QIOPEN=%d,%d,"TCP","%s",%d,0,%d`, q.d.dialect.traits().context, c.id, c.remote.host, c.remote.port, accessMode)
 	line, err := q.d.await(ctx, at.Command{Text: cmd}, fmt.Sprintf("+QIOPEN: %d,", c.id), 160*time.Second)
-	if errors.Is(err, at.ErrTimeout) {
-		// It reports even a timeout within 150 s.
-		return openError{fmt.Errorf("AT+QIOPEN: %w", at.ErrTimeout), module}
-	} else if err != nil {
+	if err != nil {
 		return moduleFault(err)
 	}
-	code := at.Split(line).Int(1)
-	detail := fmt.Sprintf("module error %d", code)
-	switch code {
-	case 0:
-		return nil
-	case 565:
-		return dnsFailure(c.remote.host, detail, unclear)
-	case 566, 567:
-		return openError{fmt.Errorf("the connection was refused or the host is unreachable (%s)", detail), unclear}
-	case 569:
-		return openError{fmt.Errorf("%w (%s)", os.ErrDeadlineExceeded, detail), unclear}
-	case 552:
-		return fmt.Errorf("the module does not accept the address (%s)", detail)
-	}
-	return openError{fmt.Errorf("the module could not open a socket (%s)", detail), module}
+	return quectelOpenCodes.outcome(at.Split(line).Int(1), c)
 }
+
+var quectelOpenCodes = openCodes{552: badAddress, 565: lookupFailed, 566: connectFailed, 567: connectFailed, 569: timedOut}
 
 // sent reads the outcome of a send of n bytes. SEND FAIL means a full buffer, and that none was taken.
 func (q quectel) sent(n int, cmd at.Command) (int, error) {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math/big"
-	"os"
 	"regexp"
 	"strings"
 	"syscall"
@@ -171,20 +170,20 @@ func (s *sara) open(_ context.Context, c *conn) error {
 		return err
 	}
 	errno := s.d.query("AT+USOER").Int(0)
-	detail := fmt.Sprintf("module error %d", errno)
+	reason := connectFailed // the errno may be stale, so one that is not known blames nobody
 	switch {
 	case errno == 111 || errno == 104:
-		return openError{syscall.ECONNREFUSED, server}
+		reason = refused
 	case errno == 163:
-		return dnsFailure(c.remote.host, detail, server)
+		reason = noSuchName
 	case errno >= 160 && errno <= 177:
-		return dnsFailure(c.remote.host, detail, unclear)
+		reason = lookupFailed
 	case errno == 110:
-		return openError{fmt.Errorf("%w (%s)", os.ErrDeadlineExceeded, detail), unclear}
+		reason = timedOut
 	case errno == 9 || errno == 12 || errno == 105:
-		return openError{fmt.Errorf("the module could not open a socket (%s)", detail), module}
+		reason = moduleFailed
 	}
-	return openError{fmt.Errorf("the connection failed (%s)", detail), unclear}
+	return reason.error(errno, c)
 }
 
 func (s *sara) send(c *conn, p []byte) (int, error) {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/edgegw/edgegw/modem/internal/at"
@@ -133,22 +132,10 @@ func (s *sim7080) open(ctx context.Context, c *conn) error {
 	if err != nil {
 		return moduleFault(err)
 	}
-	code := at.Split(line).Int(1)
-	detail := fmt.Sprintf("module error %d", code)
-	switch code {
-	case 0:
-		return nil
-	case 20:
-		return dnsFailure(c.remote.host, detail, unclear)
-	case 23:
-		return openError{syscall.ECONNREFUSED, server}
-	case 27:
-		return openError{fmt.Errorf("the host did not accept the connection (%s)", detail), unclear}
-	case 4, 6:
-		return fmt.Errorf("the module does not accept the address (%s)", detail)
-	}
-	return openError{fmt.Errorf("the module could not open a socket (%s)", detail), module}
+	return sim7080OpenCodes.outcome(at.Split(line).Int(1), c)
 }
+
+var sim7080OpenCodes = openCodes{4: badAddress, 6: badAddress, 20: lookupFailed, 23: refused, 27: connectFailed}
 
 // send asks for the room first, since a full buffer and a dead socket give the same ERROR.
 func (s *sim7080) send(c *conn, p []byte) (int, error) {

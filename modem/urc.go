@@ -3,6 +3,7 @@ package modem
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -97,5 +98,5 @@ func (d *driver) await(ctx context.Context, cmd at.Command, prefix string, limit
 	case ctx.Err() != nil:
 		return "", ctx.Err()
 	}
-	return "", at.ErrTimeout
+	return "", fmt.Errorf("waiting for %q: %w", prefix, at.ErrTimeout)
 }

@@ -1,0 +1,181 @@
+// Package wire reads and writes MQTT 5 packets with paho's codec, and covers
+// what that codec leaves to its caller: a length limit that holds before any
+// allocation, the checks on a packet's fixed header, every Subscription
+// Identifier of a PUBLISH, and the shortest form of each acknowledgement.
+package wire
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/eclipse/paho.golang/packets"
+)
+
+// Errors of Read. The stream cannot be read further after either.
+var (
+	ErrTooLarge  = errors.New("packet too large")
+	ErrMalformed = errors.New("malformed packet")
+)
+
+// Packet is one decoded packet.
+type Packet struct {
+	Type    byte
+	Content packets.Packet
+	// SubscriptionIDs holds all those of a PUBLISH; paho keeps only the last.
+	SubscriptionIDs []uint32
+	// Size is the packet's length on the wire.
+	Size int
+}
+
+// Frame reads a packet's first byte and its body. A packet longer than limit
+// is refused on its header alone.
+func Frame(r *bufio.Reader, limit int) (first byte, body []byte, err error) {
+	if first, err = r.ReadByte(); err != nil {
+		return 0, nil, err
+	}
+	length, header := 0, 1
+	for more := true; more; header++ {
+		if header > 4 {
+			return 0, nil, fmt.Errorf("%w: its length has more than four bytes", ErrMalformed)
+		}
+		b, err := r.ReadByte()
+		if err != nil {
+			return 0, nil, err
+		}
+		length |= int(b&0x7f) << (7 * (header - 1))
+		more = b&0x80 != 0
+	}
+	if header+length > limit {
+		return 0, nil, fmt.Errorf("%w: %d bytes, and the limit is %d", ErrTooLarge, header+length, limit)
+	}
+	body = make([]byte, length)
+	_, err = io.ReadFull(r, body)
+	return first, body, err
+}
+
+// Read reads and decodes one packet of at most limit bytes.
+func Read(r *bufio.Reader, limit int) (Packet, error) {
+	first, body, err := Frame(r, limit)
+	if err != nil {
+		return Packet{}, err
+	}
+	return Decode(first, body)
+}
+
+// Decode decodes what Frame returned. A payload shares body's memory.
+func Decode(first byte, body []byte) (p Packet, err error) {
+	p = Packet{Type: first >> 4, Size: Size(len(body))}
+	flags := first & 0x0f
+	switch {
+	case p.Type == packets.PUBLISH:
+		err = p.decodePublish(flags, body)
+	case p.Type == 0 || flags != fixedFlags(p.Type):
+		err = fmt.Errorf("first byte %#02x", first)
+	default:
+		p.Content = packets.NewControlPacket(p.Type).Content
+		// A DISCONNECT may leave out even its reason (MQTT 5, 3.14.2.1).
+		if p.Type != packets.DISCONNECT || len(body) > 0 {
+			err = p.Content.Unpack(bytes.NewBuffer(body))
+		}
+	}
+	if err != nil {
+		// Not wrapped: a short body's io.EOF is not the end of the stream.
+		return Packet{}, fmt.Errorf("%w: %s", ErrMalformed, err.Error())
+	}
+	return p, nil
+}
+
+func fixedFlags(kind byte) byte {
+	if kind == packets.PUBREL || kind == packets.SUBSCRIBE || kind == packets.UNSUBSCRIBE {
+		return 2
+	}
+	return 0
+}
+
+func (p *Packet) decodePublish(flags byte, body []byte) error {
+	pub := &packets.Publish{
+		QoS: flags >> 1 & 3, Duplicate: flags&8 != 0, Retain: flags&1 != 0,
+		Properties: &packets.Properties{},
+	}
+	if pub.QoS > 2 {
+		return errors.New("QoS 3")
+	}
+	start := skipStrings(body, 1)
+	if start >= 0 && pub.QoS > 0 {
+		start += 2
+	}
+	if start < 0 || start >= len(body) {
+		return errors.New("a PUBLISH ends before its properties")
+	}
+	length, n := binary.Uvarint(body[start:])
+	if n <= 0 || n > 4 || length > uint64(len(body)-start-n) {
+		return errors.New("the properties of a PUBLISH overrun it")
+	}
+	end := start + n + int(length)
+	// paho would copy the payload, so it is given only what comes before.
+	if err := pub.Unpack(bytes.NewBuffer(body[:end])); err != nil {
+		return err
+	}
+	pub.Payload = body[end:]
+	if pub.QoS > 0 && pub.PacketID == 0 {
+		return errors.New("packet ID 0")
+	}
+	if !utf8.ValidString(pub.Topic) || strings.ContainsAny(pub.Topic, "\x00+#") {
+		return fmt.Errorf("topic %.80q", pub.Topic)
+	}
+	p.Content = pub
+	if pub.Properties.SubscriptionIdentifier != nil {
+		p.SubscriptionIDs = subscriptionIDs(body[start+n : end])
+	}
+	return nil
+}
+
+// subscriptionIDs walks the properties of a PUBLISH (MQTT 5, 3.3.2.3).
+func subscriptionIDs(props []byte) (ids []uint32) {
+	for len(props) > 0 {
+		kind, value := props[0], props[1:]
+		var n int
+		switch kind {
+		case packets.PropPayloadFormat:
+			n = 1
+		case packets.PropTopicAlias:
+			n = 2
+		case packets.PropMessageExpiry:
+			n = 4
+		case packets.PropUser:
+			n = skipStrings(value, 2)
+		case packets.PropSubscriptionIdentifier:
+			var id uint64
+			if id, n = binary.Uvarint(value); n > 0 {
+				ids = append(ids, uint32(id))
+			}
+		default:
+			n = skipStrings(value, 1)
+		}
+		if n <= 0 || n > len(value) {
+			break
+		}
+		props = value[n:]
+	}
+	return ids
+}
+
+// skipStrings returns where count length-prefixed strings end, or -1.
+func skipStrings(b []byte, count int) (end int) {
+	for range count {
+		if end+2 > len(b) {
+			return -1
+		}
+		end += 2 + int(binary.BigEndian.Uint16(b[end:]))
+	}
+	if end > len(b) {
+		return -1
+	}
+	return end
+}

@@ -1,0 +1,42 @@
+package wire
+
+import (
+	"bytes"
+	"io"
+	"math/bits"
+
+	"github.com/eclipse/paho.golang/packets"
+)
+
+// Size is the length of a packet whose body has n bytes.
+func Size(n int) int { return 1 + max(1, (bits.Len(uint(n))+6)/7) + n }
+
+// Append appends the encoding of a packet.
+func Append(dst []byte, p io.WriterTo) ([]byte, error) {
+	buf := bytes.NewBuffer(dst)
+	if _, err := p.WriteTo(buf); err != nil {
+		return dst, err
+	}
+	return buf.Bytes(), nil
+}
+
+// AppendAck appends a PUBACK, PUBREC, PUBREL or PUBCOMP. A reason of 0 is left
+// out, as MQTT 5 allows and MQTT 3.1.1 requires.
+func AppendAck(dst []byte, kind byte, id uint16, reason byte) []byte {
+	first := kind<<4 | fixedFlags(kind)
+	if reason == 0 {
+		return append(dst, first, 2, byte(id>>8), byte(id))
+	}
+	return append(dst, first, 3, byte(id>>8), byte(id), reason)
+}
+
+// AppendPing appends a PINGREQ.
+func AppendPing(dst []byte) []byte { return append(dst, packets.PINGREQ<<4, 0) }
+
+// AppendDisconnect appends a DISCONNECT.
+func AppendDisconnect(dst []byte, reason byte) []byte {
+	if reason == 0 {
+		return append(dst, packets.DISCONNECT<<4, 0)
+	}
+	return append(dst, packets.DISCONNECT<<4, 1, reason)
+}

@@ -1,5 +1,11 @@
 package session
 
+import (
+	"context"
+	"fmt"
+	"slices"
+)
+
 // Status is the state of the store's queues.
 type Status struct {
 	Outbox        OutboxStatus                  `json:"outbox"`
@@ -41,4 +47,80 @@ type StoreStatus struct {
 	Commits uint64 `json:"commits"`
 	// Damage says what the last salvage found and lost.
 	Damage string `json:"damage,omitempty"`
+}
+
+// Status reports the state of the queues.
+func (s *Session) Status(ctx context.Context) (st Status, err error) {
+	err = s.call(ctx, func() error {
+		stats := s.db.Stats()
+		st = Status{
+			Outbox: OutboxStatus{
+				Messages: s.queued(), Batching: s.tx.Count(tableStaged),
+				Bytes: s.tx.Bytes(tableUrgent) + s.tx.Bytes(tableNormal) + s.tx.Bytes(tableStaged),
+			},
+			DeadLetters:   s.tx.Count(tableDead),
+			Subscriptions: map[string]SubscriptionStatus{},
+			Store: StoreStatus{
+				Bytes: s.used(), MaxBytes: s.cfg.Storage.MaxSize, FileBytes: stats.FileBytes, Commits: stats.Commits,
+				Damage: string(s.tx.Get(tableMeta, keyDamage)),
+			},
+			Counters: s.totals.Counters,
+			Warnings: s.warnings(),
+		}
+		for _, f := range s.flights {
+			if f.dup || f.sent {
+				st.Outbox.InFlight++
+			}
+		}
+		for _, sub := range s.subs {
+			if c := sub.cursor; !sub.removed {
+				confirmed := func(r route) bool { return r.State == routeConfirmed && slices.Contains(r.Cursors, c.id) }
+				st.Subscriptions[sub.Name] = SubscriptionStatus{
+					Pending: c.pending, Delivering: !sub.idle(), LastError: c.LastError,
+					Subscribed: sub.Local || slices.ContainsFunc(s.routes.Routes, confirmed),
+				}
+			}
+		}
+		return nil
+	})
+	return st, err
+}
+
+func (s *Session) warnings() (list []string) {
+	if w := s.db.Warning(); w != "" {
+		list = append(list, w)
+	}
+	if s.failure != nil {
+		list = append(list, "the last commit failed: "+s.failure.Error())
+	}
+	if s.full && s.queued() > 0 {
+		list = append(list, "the last publish found the store or its disk full")
+	}
+	if s.conn != nil && s.conn.needs > 0 {
+		list = append(list, "the store or its disk is full, so messages are being left with the broker")
+	}
+	if s.downgraded {
+		list = append(list, "the broker's maximum QoS is below that of some messages, which go at its level; set message_id to let the cloud drop repeats")
+	}
+	for i := range s.routes.Routes {
+		r := &s.routes.Routes[i]
+		if reason, ok := s.refusals[r.Filter]; ok && r.State == routeWanted {
+			list = append(list, fmt.Sprintf("the broker refused the filter %q: %s", r.Filter, reason))
+		}
+		list = append(list, s.repeatWarnings(r)...)
+	}
+	return list
+}
+
+// repeatWarnings names the subscriptions of r that nothing guards against repeats.
+func (s *Session) repeatWarnings(r *route) (list []string) {
+	if r.State != routeConfirmed || r.Granted == 2 {
+		return nil
+	}
+	for _, sub := range s.subs {
+		if sub.fromBroker() && sub.DedupeKey == "" && slices.Contains(r.Cursors, sub.cursor.id) {
+			list = append(list, fmt.Sprintf("subscription %q has QoS %d and no dedupe, so a message may run twice or, at QoS 0, be lost", sub.Name, r.Granted))
+		}
+	}
+	return list
 }

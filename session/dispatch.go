@@ -1,0 +1,248 @@
+package session
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/edgegw/edgegw/internal/clock"
+)
+
+const (
+	// maxConsumers bounds those that wait on one subscription.
+	maxConsumers = 256
+	// maxDeliveryBytes bounds a batch for a handler.
+	maxDeliveryBytes = 1 << 20
+	// maxInterruptions is how often the gateway may die during one delivery before
+	// the message is taken to be the cause.
+	maxInterruptions = 20
+	// handlerGrace lets a Handler that heeds its context return before the gate opens.
+	handlerGrace = 100 * time.Millisecond
+)
+
+// subscription is a configured Subscription with its consumers.
+type subscription struct {
+	Subscription
+	cursor    *cursor
+	removed   bool
+	consumers []*consumer
+	out       *delivery
+	// overrun is the token of a Handler that timed out and has not returned.
+	overrun string
+}
+
+// consumer waits for one delivery.
+type consumer struct {
+	result chan handout
+	// cancel ends a Handler's context. It is nil for a puller.
+	cancel context.CancelFunc
+}
+
+type handout struct {
+	delivery *Delivery
+	timeout  time.Duration
+	err      error
+}
+
+// delivery is out with a consumer: the cursor's rows up to last.
+type delivery struct {
+	token  string
+	last   uint64
+	dueAt  time.Duration
+	cancel context.CancelFunc
+}
+
+func (sub *subscription) fromBroker() bool { return !sub.removed && !sub.Local }
+func (sub *subscription) idle() bool       { return sub.out == nil && sub.overrun == "" }
+
+func (sub *subscription) remove() {
+	sub.removed = true
+	for _, c := range sub.consumers {
+		c.result <- handout{err: fmt.Errorf("%w: subscription %q was removed", ErrNotFound, sub.Name)}
+	}
+	sub.consumers = nil
+}
+
+func (s *Session) subscription(name string) *subscription {
+	for _, sub := range s.subs {
+		if sub.Name == name && !sub.removed {
+			return sub
+		}
+	}
+	return nil
+}
+
+func (s *Session) named(name string) (*subscription, error) {
+	if sub := s.subscription(name); sub != nil {
+		return sub, nil
+	}
+	return nil, fmt.Errorf("%w: there is no subscription %q; add it under subscriptions", ErrNotFound, name)
+}
+
+// Pull waits for a delivery. Consumers of one subscription take turns.
+func (s *Session) Pull(ctx context.Context, name string) (*Delivery, error) {
+	c := &consumer{result: make(chan handout, 1)}
+	s.post(func() { s.enlist(name, c) })
+	h := s.collect(ctx, name, c)
+	return h.delivery, h.err
+}
+
+func (s *Session) enlist(name string, c *consumer) {
+	switch sub, err := s.named(name); {
+	case err != nil:
+		c.result <- handout{err: err}
+	case len(sub.consumers) >= maxConsumers:
+		c.result <- handout{err: fmt.Errorf("subscription %q already has %d consumers waiting, which is the limit", name, maxConsumers)}
+	default:
+		sub.consumers = append(sub.consumers, c)
+	}
+}
+
+// collect waits for c's delivery. One that was committed just as ctx ended is
+// still returned, since it is on record as handed out.
+func (s *Session) collect(ctx context.Context, name string, c *consumer) handout {
+	select {
+	case h := <-c.result:
+		return h
+	case <-s.done:
+		return handout{err: s.err}
+	case <-ctx.Done():
+	}
+	_ = s.call(context.Background(), func() error {
+		if sub := s.subscription(name); sub != nil {
+			sub.consumers = slices.DeleteFunc(sub.consumers, func(o *consumer) bool { return o == c })
+		}
+		return nil
+	})
+	select {
+	case h := <-c.result:
+		return h
+	default:
+		return handout{err: ctx.Err()}
+	}
+}
+
+// dispatch moves one subscription on: it ends a delivery that is overdue or was
+// cut short, and starts the next.
+func (s *Session) dispatch(sub *subscription) {
+	if sub.out != nil && s.due(sub.out.dueAt) {
+		s.timeOut(sub)
+	}
+	if !sub.idle() {
+		return
+	}
+	if sub.removed {
+		s.wake(s.now) // for the sweep
+		return
+	}
+	c := sub.cursor
+	if c.Running {
+		s.interrupted(sub)
+	}
+	if c.pending == 0 || len(sub.consumers) == 0 || !s.gate.admits(sub) {
+		return
+	}
+	if c.FailedAt != nil {
+		age, _ := s.clock.Age(*c.FailedAt)
+		if !s.due(s.now + backoff(sub.Retry.Min, sub.Retry.Max, c.Failures-1) - age) {
+			return
+		}
+	}
+	if msgs, last := s.gather(sub); len(msgs) > 0 {
+		s.start(sub, msgs, last)
+	}
+}
+
+// gather returns the next delivery's messages and the row of the last, once a batch
+// is full or has waited. A retry has the messages of the first attempt.
+func (s *Session) gather(sub *subscription) (msgs []Message, last uint64) {
+	c := sub.cursor
+	size, buried := 0, 0
+	for seq := range s.under(tableIndex, c.id, c.Done+1) {
+		retry := c.Attempts > 0
+		if len(msgs) >= max(sub.BatchSize, 1) || size >= maxDeliveryBytes || retry && seq > c.Seen {
+			break
+		}
+		var r record
+		if !s.get(tableInbox, seqKey(seq), &r) {
+			s.finishRow(c, seq)
+			continue
+		}
+		reason, wait := s.vet(sub, &r)
+		if wait {
+			break
+		}
+		if reason != "" {
+			s.finishRow(c, seq)
+			s.giveUp(&r, sub, reason, false)
+			if len(msgs) == 0 {
+				s.advanceCursor(c, seq)
+			}
+			if buried++; buried == chunk {
+				s.wake(s.now)
+				break
+			}
+			continue
+		}
+		if len(msgs) == 0 && !retry && c.pending < sub.BatchSize {
+			if age, _ := s.clock.Age(r.Stamp); !s.due(s.now + sub.BatchWait - age) {
+				break
+			}
+		}
+		m := s.message(&r)
+		m.Attempt, m.Redelivered = c.Attempts+1, m.Redelivered || seq <= c.Seen
+		msgs, last, size = append(msgs, m), seq, size+len(r.Payload)
+	}
+	if len(msgs) == 0 && c.Attempts > 0 && !s.hasRowUpTo(c, c.Seen) {
+		s.advanceCursor(c, c.Seen)
+		s.wake(s.now)
+	}
+	return msgs, last
+}
+
+func (s *Session) hasRowUpTo(c *cursor, last uint64) bool {
+	for seq := range s.under(tableIndex, c.id, c.Done+1) {
+		return seq <= last
+	}
+	return false
+}
+
+// advanceCursor notes that all rows up to seq are finished.
+func (s *Session) advanceCursor(c *cursor, seq uint64) {
+	c.Done = seq
+	if seq >= c.Seen || !s.hasRowUpTo(c, c.Seen) {
+		c.cursorRecord = cursorRecord{Name: c.Name, Gone: c.Gone, Done: seq, Seen: c.Seen}
+	}
+	s.saveCursor(c)
+}
+
+// start commits that a delivery has begun, and then hands it out.
+func (s *Session) start(sub *subscription, msgs []Message, last uint64) {
+	c, consumer := sub.cursor, sub.consumers[0]
+	sub.consumers = slices.Delete(sub.consumers, 0, 1)
+	c.Running, c.Once, c.Seen, c.FailedAt = true, sub.AtMostOnce, max(c.Seen, last), nil
+	c.Attempts++
+	s.saveCursor(c)
+	out := &delivery{token: rand.Text(), last: last, dueAt: clock.Forever, cancel: consumer.cancel}
+	sub.out, s.deliveries[out.token] = out, sub
+	s.after(func(err error) {
+		if err != nil {
+			s.endDelivery(sub)
+			sub.consumers = slices.Insert(sub.consumers, 0, consumer)
+			return
+		}
+		out.dueAt = s.clock.Uptime() + sub.Timeout
+		if out.cancel != nil {
+			out.dueAt += handlerGrace
+		}
+		s.wake(out.dueAt)
+		consumer.result <- handout{delivery: &Delivery{Message: msgs[0], Messages: msgs, Token: out.token}, timeout: sub.Timeout}
+	})
+}
+
+func (s *Session) endDelivery(sub *subscription) {
+	delete(s.deliveries, sub.out.token)
+	sub.out = nil
+}

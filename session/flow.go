@@ -1,0 +1,103 @@
+package session
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+// Activity is what a Session has for the link to do.
+type Activity struct {
+	// Waiting says that something could be sent now, given a connection.
+	Waiting bool
+	// Busy says that an answer is due, or that a handler may be about to reply.
+	Busy bool
+
+	empty bool
+}
+
+// Activity delivers the latest Activity whenever it changes, to one receiver.
+func (s *Session) Activity() <-chan Activity { return s.changed }
+
+// Release opens a window: all that is queued may go, with the batches that would
+// reach their MaxWait within horizon. It reports whether anything was queued.
+func (s *Session) Release(ctx context.Context, horizon time.Duration) (some bool, err error) {
+	err = s.call(ctx, func() error {
+		if some = s.queued() > 0; !some {
+			return nil
+		}
+		for _, g := range s.groups {
+			if g.count > 0 && s.waitLeft(g) <= horizon {
+				g.closed = s.totals.Seq
+			}
+		}
+		if s.cfg.Scheduled {
+			s.totals.Released = s.totals.Seq
+			s.put(tableHot, keyTotals, &s.totals)
+		}
+		return nil
+	})
+	return some, err
+}
+
+// Hold keeps back all but urgent messages, replies and replays, or lets them go again.
+func (s *Session) Hold(hold bool) { s.post(func() { s.hold = hold }) }
+
+// WaitEmpty returns once the outbox is empty.
+func (s *Session) WaitEmpty(ctx context.Context) error {
+	empty := make(chan struct{})
+	s.post(func() { s.emptyWaits = append(s.emptyWaits, empty) })
+	err := s.wait(ctx, empty)
+	if err != nil {
+		s.post(func() {
+			s.emptyWaits = slices.DeleteFunc(s.emptyWaits, func(w chan struct{}) bool { return w == empty })
+		})
+	}
+	return err
+}
+
+func (s *Session) queued() int {
+	return s.tx.Count(tableUrgent) + s.tx.Count(tableNormal) + s.tx.Count(tableStaged)
+}
+
+func (s *Session) observe() Activity {
+	a := Activity{empty: s.queued() == 0}
+	a.Waiting = !a.empty && s.waiting()
+	a.Busy = slices.ContainsFunc(s.subs, func(sub *subscription) bool { return sub.out != nil && !sub.Local })
+	if c := s.conn; c != nil {
+		a.Busy = a.Busy || c.unanswered > 0 || len(c.asks) > 0 || c.probing || c.scrubbing
+	}
+	return a
+}
+
+func (s *Session) waiting() bool {
+	if slices.ContainsFunc(s.flights, func(f *flight) bool { return f.sent || s.ready(f) }) {
+		return true
+	}
+	for _, lane := range lanes {
+		if _, ok := s.nextRow(lane); ok {
+			return true
+		}
+	}
+	return slices.ContainsFunc(s.groups, func(g *group) bool {
+		return g.count > 0 && s.waitLeft(g) <= 0 && (g.Urgent || s.mayStart(tableNormal, g.first))
+	})
+}
+
+// announce lets out what a successful commit has made true.
+func (s *Session) announce(a Activity) {
+	if s.conn != nil {
+		s.conn.flush(slices.ContainsFunc(s.flights, func(f *flight) bool { return f.sent && f.qos == 0 }))
+	}
+	if a.empty {
+		s.emptyWaits = wakeAll(s.emptyWaits)
+	}
+	if a != s.activity {
+		s.activity = a
+		select {
+		case <-s.changed:
+		default:
+		}
+		s.changed <- a
+	}
+}

@@ -1,0 +1,241 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/edgegw/edgegw/internal/clock"
+	"github.com/edgegw/edgegw/internal/store"
+)
+
+const (
+	// maxOps bounds the queue of operations, and so the size of a commit.
+	maxOps = 512
+	// chunk bounds the rows that one commit moves for a job that may be long.
+	chunk = 256
+	// failurePause keeps a failing disk from being tried in a tight loop.
+	failurePause = time.Second
+)
+
+// op is work for the loop. Its result, if anybody waits for one, is sent after
+// the commit.
+type op struct {
+	run    func() error
+	result chan error
+	err    error
+}
+
+// step is the state of the transaction in progress.
+type step struct {
+	tx      *store.Tx
+	now     time.Duration
+	wakeAt  time.Duration
+	effects []func(error)
+}
+
+// after runs effect once the transaction has committed or failed.
+func (s *Session) after(effect func(commit error)) { s.effects = append(s.effects, effect) }
+
+// wake asks for another step no later than at.
+func (s *Session) wake(at time.Duration) { s.wakeAt = min(s.wakeAt, at) }
+
+// due reports whether at has come, and otherwise asks for a step then.
+func (s *Session) due(at time.Duration) bool {
+	if s.now >= at {
+		return true
+	}
+	s.wake(at)
+	return false
+}
+
+// Pending is an operation that has been handed to the Session.
+type Pending struct {
+	s      *Session
+	result chan error
+}
+
+// Wait returns the operation's error, or its commit's.
+func (p Pending) Wait() error {
+	select {
+	case err := <-p.result:
+		return err
+	case <-p.s.done:
+	}
+	select {
+	case err := <-p.result:
+		return err
+	default:
+		return p.s.err
+	}
+}
+
+// submit queues fn. The context counts only until then, so that a caller always
+// learns whether its change was made.
+func (s *Session) submit(ctx context.Context, fn func() error) Pending {
+	p := Pending{s, make(chan error, 1)}
+	if err := ctx.Err(); err != nil {
+		p.result <- err
+		return p
+	}
+	select {
+	case s.ops <- op{run: fn, result: p.result}:
+	case <-ctx.Done():
+		p.result <- ctx.Err()
+	case <-s.done:
+	}
+	return p
+}
+
+func (s *Session) call(ctx context.Context, fn func() error) error { return s.submit(ctx, fn).Wait() }
+
+// post queues fn for a caller that needs no result.
+func (s *Session) post(fn func()) {
+	select {
+	case s.ops <- op{run: func() error { fn(); return nil }}:
+	case <-s.done:
+	}
+}
+
+func (s *Session) loop() {
+	defer close(s.done)
+	defer s.stop()
+	timer := time.NewTimer(clock.Nap)
+	defer timer.Stop()
+	s.wakeAt = clock.Forever
+	var batch []op
+	for s.err == nil {
+		clear(batch)
+		batch = batch[:0]
+		closing := false
+		select {
+		case o := <-s.ops:
+			batch = append(batch, o)
+		case <-timer.C:
+			if s.clock.Uptime() < s.wakeAt {
+				timer.Reset(s.clock.Until(s.wakeAt))
+				continue
+			}
+		case <-s.quit:
+			closing = true
+		}
+		for n := min(len(s.ops), maxOps); n > 0; n-- {
+			batch = append(batch, <-s.ops)
+		}
+		s.commit(batch, closing)
+		if closing {
+			s.err = ErrClosed
+		}
+		timer.Reset(s.clock.Until(s.wakeAt))
+	}
+}
+
+// commit runs batch, and the work that follows from it, in one transaction.
+func (s *Session) commit(batch []op, closing bool) {
+	s.now, s.wakeAt = s.clock.Uptime(), clock.Forever
+	var activity Activity
+	wrote := false
+	err := s.db.Update(func(tx *store.Tx) {
+		s.tx = tx
+		if !s.loaded {
+			s.load()
+		}
+		for i := range batch {
+			batch[i].err = batch[i].run()
+		}
+		if closing {
+			s.landFlights()
+			s.saveRider()
+			s.put(tableHot, keyTotals, &s.totals)
+		} else if s.due(s.retryAt) {
+			s.advance()
+		}
+		if tx.Dirty() || s.clock.Unsaved() {
+			s.put(tableHot, keyTotals, &s.totals)
+			s.saveRider()
+			if closing || s.clock.Unsaved() {
+				s.saveClock()
+			}
+		}
+		activity, wrote = s.observe(), tx.Dirty()
+	})
+	s.tx = nil
+	if err != nil {
+		err = s.fail(err)
+	} else if wrote {
+		s.failure = nil
+	}
+	for _, effect := range s.effects {
+		effect(err)
+	}
+	clear(s.effects)
+	s.effects = s.effects[:0]
+	if err == nil {
+		s.announce(activity)
+	}
+	s.reportGate()
+	for _, o := range batch {
+		if o.result != nil && err != nil {
+			o.result <- err
+		} else if o.result != nil {
+			o.result <- o.err
+		}
+	}
+}
+
+// advance does the work that nobody asks for.
+func (s *Session) advance() {
+	s.sweepCursors()
+	for _, sub := range s.subs {
+		s.dispatch(sub)
+	}
+	s.sealDue()
+	if s.conn != nil {
+		s.sendRoutes()
+		s.transmit()
+		s.watchConn()
+	}
+	if s.tx.Dirty() || s.flightsChanged || s.due(s.landAt) {
+		s.landFlights()
+	}
+}
+
+// fail recovers from a failed commit as a restart would: the connection ends,
+// since its state may be ahead of the file, and the mirror is loaded again.
+func (s *Session) fail(err error) error {
+	s.cfg.Logger.Error("a commit failed", "error", err)
+	s.failure, s.loaded = err, false
+	s.retryAt = s.now + failurePause
+	s.wakeAt = s.retryAt
+	if s.conn != nil {
+		s.conn.end(fmt.Errorf("the store failed: %w", err))
+		s.conn = nil
+	}
+	if errors.Is(err, store.ErrDamaged) {
+		if failed := s.db.Repair(); failed != nil && !errors.Is(failed, store.ErrFull) {
+			s.err = fmt.Errorf("%w: %w", ErrClosed, failed)
+		}
+	}
+	if errors.Is(err, store.ErrFull) {
+		return fmt.Errorf("%w: %w", ErrFull, err)
+	}
+	return err
+}
+
+// stop releases whatever still waits on the loop.
+func (s *Session) stop() {
+	if s.conn != nil {
+		s.conn.end(s.err)
+	}
+	for _, sub := range s.subs {
+		if sub.out != nil && sub.out.cancel != nil {
+			sub.out.cancel()
+		}
+	}
+}
+
+func (s *Session) saveClock() {
+	memory := s.clock.Memory()
+	s.put(tableMeta, keyClock, &memory)
+}

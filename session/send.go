@@ -1,0 +1,181 @@
+package session
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/edgegw/edgegw/internal/store"
+	"github.com/edgegw/edgegw/internal/wire"
+)
+
+const (
+	// maxUnansweredBytes fills an NB-IoT link with a 4 s round trip three times
+	// over. More would only make urgent messages and acks queue behind it.
+	maxUnansweredBytes = 32 << 10
+	// slowestLink, in bytes a second, extends the wait for an ack by the time that
+	// the bytes before it may need.
+	slowestLink = 500
+)
+
+// transmit sends what the broker's limits allow: replays first and in order, then
+// urgent rows, then the backlog.
+func (s *Session) transmit() {
+	c := s.conn
+	if c.probing || c.scrubbing || c.careful && len(c.asks) > 0 {
+		return
+	}
+	// Urgent rows take their place before any are sent, ahead of those that
+	// were given an ID in advance.
+	for n := 0; n < c.limits.window && s.waitingUrgent() < c.limits.window && s.take(tableUrgent) != nil; {
+		n++
+	}
+	s.sendReleases()
+	for i, work := 0, 0; ; work++ {
+		if work == 2*maxFlights {
+			s.wake(s.now)
+			return
+		}
+		var f *flight
+		for ; i < len(s.flights) && f == nil; i++ {
+			if next := s.flights[i]; next.sent && next.alone {
+				return
+			} else if s.ready(next) {
+				f = next
+			}
+		}
+		if !s.mayPublish() {
+			return
+		}
+		if f == nil {
+			if f = s.take(tableUrgent); f == nil {
+				f = s.take(tableNormal)
+			}
+		}
+		if f == nil || f.alone && c.unanswered > 0 {
+			return
+		}
+		before := len(s.flights)
+		s.send(f)
+		if f.alone && f.sent {
+			return
+		}
+		if len(s.flights) < before {
+			i = max(i-1, 0)
+		}
+	}
+}
+
+func (s *Session) waitingUrgent() (n int) {
+	for _, f := range s.flights {
+		if f.lane() == tableUrgent && !f.sent {
+			n++
+		}
+	}
+	return n
+}
+
+// sendReleases repeats the PUBRELs of an earlier connection. They are not held to
+// the window, since they are what opens it.
+func (s *Session) sendReleases() {
+	for _, f := range s.flights {
+		if f.Released && !f.sent && !f.alone {
+			s.release(f)
+		}
+	}
+}
+
+// ready reports whether f has a packet to send now.
+func (s *Session) ready(f *flight) bool {
+	return !f.sent && !f.received && (f.dup || s.mayStart(f.lane(), f.Seq) && s.due(f.notBefore))
+}
+
+// mayPublish reports whether the window, the link and the rate have room for one more.
+func (s *Session) mayPublish() bool {
+	c := s.conn
+	window := c.limits.window
+	if c.refusals > 0 {
+		window = 1
+	}
+	return c.unanswered < window && c.unansweredBytes < maxUnansweredBytes && s.due(c.notBefore)
+}
+
+// send writes f's PUBLISH, or gives the row up if it can never go.
+func (s *Session) send(f *flight) {
+	c := s.conn
+	if f.Released {
+		s.release(f)
+		return
+	}
+	r := &c.row
+	if !s.readRow(f, r) {
+		s.discard(f)
+		return
+	}
+	if !f.dup && s.expired(r) {
+		s.expire(r, f.lane())
+		s.discard(f)
+		return
+	}
+	objection := c.limits.objection(r)
+	if f.dup && f.qos > c.limits.qos {
+		if f.qos == 2 {
+			objection = "the broker no longer takes QoS 2"
+		} else {
+			s.unassign(f)
+		}
+	}
+	if objection != "" {
+		s.refuse(f, objection)
+		return
+	}
+	if !f.dup {
+		s.chooseQoS(f, r.QoS)
+	}
+	p := s.packet(r)
+	p.QoS, p.PacketID, p.Duplicate = f.qos, f.ID, f.dup
+	if r.packetSize()+aliasSize <= c.limits.packetSize {
+		c.aliases.apply(p)
+	}
+	start := len(c.batch.Data)
+	var err error
+	if c.batch.Data, err = wire.Append(c.batch.Data, p); err != nil {
+		c.aliases.forget(r.Topic)
+		s.refuse(f, err.Error())
+		return
+	}
+	c.batch.Publishing = true
+	f.replayed, f.dup, f.topic, f.mark = f.dup, f.qos > 0, r.Topic, c.batch.mark
+	s.await(f, len(c.batch.Data)-start)
+	if s.cfg.MaxRate > 0 {
+		c.notBefore = s.now + time.Duration(float64(time.Second)/s.cfg.MaxRate)
+	}
+}
+
+// chooseQoS settles the level and the packet ID of a first transmission. A broker
+// with a lower Maximum QoS gets the message at that level.
+func (s *Session) chooseQoS(f *flight, wanted byte) {
+	qos := min(wanted, s.conn.limits.qos)
+	s.downgraded = s.downgraded || qos < wanted
+	if qos != f.qos {
+		s.unassign(f)
+	}
+	if f.qos = qos; qos > 0 && f.ID == 0 {
+		s.assign(f)
+	}
+}
+
+// refuse gives up a row that the broker will never take. If the broker may hold a
+// first copy at QoS 2, the ID must still be released.
+func (s *Session) refuse(f *flight, reason string) {
+	if f.qos == 2 && f.dup && !f.Released {
+		f.Doubt, f.received, s.flightsChanged = reason, true, true
+		return
+	}
+	s.abandon(f, reason)
+}
+
+// expire makes a dead letter of an outbound message that waited too long.
+func (s *Session) expire(r *record, lane store.Table) {
+	s.totals.Counters.Expired++
+	s.bury(deadRecord{Message: *r, Lane: byte(lane), Reason: fmt.Sprintf("expired: not sent within %v", millis(r.Expiry))})
+}

@@ -1,0 +1,176 @@
+// Package session keeps all that is durable: the MQTT session's state, the
+// outbox, the inbox with its cursors, and dead letters. It decides what is sent
+// and delivered, and does no network I/O.
+//
+// Programs use it through package uplink. A Session can be opened only on the
+// gateway's internal store, and so it and its methods are not part of the API.
+//
+// One goroutine owns the store and all state. Callers hand it operations; it runs
+// whatever is waiting in one transaction, and only after that commit does anything
+// leave: a packet, a delivery, or a caller's result.
+package session
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/edgegw/edgegw/internal/clock"
+	"github.com/edgegw/edgegw/internal/store"
+)
+
+// Config is what a Session is told, checked and with every default filled in.
+type Config struct {
+	Topics        []Topic
+	Subscriptions []Subscription
+	Downlink      []string
+	Storage       Storage
+	MaxPacketSize int
+	MaxRate       float64
+	AckTimeout    time.Duration
+	Resubscribe   bool
+	// Scheduled holds normal messages until Release.
+	Scheduled bool
+	Birth     *Message
+	Logger    *slog.Logger
+	// Rider returns a small record, or nil, to store with a commit that is
+	// happening anyway. It is called in the Session's loop.
+	Rider func() []byte
+}
+
+// Session is safe for concurrent use.
+type Session struct {
+	db    *store.DB
+	clock *clock.Clock
+
+	ops     chan op
+	quit    chan struct{}
+	done    chan struct{}
+	err     error // why the loop ended; read after done
+	changed chan Activity
+
+	// The rest belongs to the loop.
+
+	cfg Config
+	mirror
+	step
+
+	opened     time.Duration
+	conn       *Conn
+	port       Port
+	subs       []*subscription
+	deliveries map[string]*subscription // by token
+	gate       Gate
+	gateWaits  []chan struct{}
+	hold       bool // the budget holds normal messages back
+	activity   Activity
+	emptyWaits []chan struct{}
+	failure    error         // of the last commit
+	retryAt    time.Duration // when to try work of our own again after it
+	refusals   map[string]string
+	downgraded bool
+	full       bool
+	scratch    []byte
+}
+
+// mirror is the state that follows from the store. After a failed commit it may
+// be ahead of the file, and is loaded again.
+type mirror struct {
+	loaded  bool
+	totals  totals
+	link    linkRecord
+	routes  routeTable
+	cursors map[uint32]*cursor
+	groups  []*group
+	outbox
+}
+
+// Open starts a Session on db, which it closes in Close or on failure. The gate
+// starts shut.
+func Open(db *store.DB, clk *clock.Clock, cfg Config) (*Session, error) {
+	s := &Session{
+		db: db, clock: clk, cfg: cfg, opened: clk.Uptime(),
+		ops:        make(chan op, maxOps),
+		quit:       make(chan struct{}),
+		done:       make(chan struct{}),
+		changed:    make(chan Activity, 1),
+		deliveries: map[string]*subscription{},
+		refusals:   map[string]string{},
+	}
+	go s.loop()
+	if err := s.call(context.Background(), func() error { return nil }); err != nil {
+		_ = s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// Close commits what was put off, cancels running handlers and closes the
+// store. It must be called once.
+func (s *Session) Close() error {
+	close(s.quit)
+	<-s.done
+	return s.db.Close()
+}
+
+// Done is closed after Close, or when the store can no longer be used.
+func (s *Session) Done() <-chan struct{} { return s.done }
+
+// Err says why Done was closed.
+func (s *Session) Err() error {
+	<-s.done
+	return s.err
+}
+
+// Reconfigure applies a new Config, as a restart would.
+func (s *Session) Reconfigure(ctx context.Context, cfg Config) error {
+	return s.call(ctx, func() error {
+		s.cfg = cfg
+		s.adoptSubscriptions()
+		s.adoptGroups()
+		s.trimDead()
+		if s.conn != nil {
+			s.planRoutes()
+		}
+		return nil
+	})
+}
+
+// Load returns what Save stored under name, or nil.
+func (s *Session) Load(ctx context.Context, name string) (data []byte, err error) {
+	err = s.call(ctx, func() error {
+		data = append(data, s.tx.Get(tableNotes, []byte(name))...)
+		return nil
+	})
+	return data, err
+}
+
+// Save stores a small piece of the connection's state, without waiting. Empty
+// data removes it.
+func (s *Session) Save(name string, data []byte) {
+	s.post(func() {
+		if len(data) == 0 {
+			s.tx.Delete(tableNotes, []byte(name))
+		} else {
+			s.tx.Put(tableNotes, []byte(name), data)
+		}
+	})
+}
+
+// Rider returns what Config.Rider last gave to a commit.
+func (s *Session) Rider(ctx context.Context) (data []byte, err error) {
+	err = s.call(ctx, func() error {
+		data = append(data, s.tx.Get(tableHot, keyRider)...)
+		return nil
+	})
+	return data, err
+}
+
+// SaveRider stores Config.Rider's record now, without waiting.
+func (s *Session) SaveRider() { s.post(s.saveRider) }
+
+func (s *Session) saveRider() {
+	if data := s.cfg.Rider(); data != nil {
+		s.tx.Put(tableHot, keyRider, data)
+	}
+}

@@ -1,0 +1,105 @@
+package session
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/edgegw/edgegw/internal/clock"
+)
+
+// clockWait is how long a command that needs the date waits for a trusted one.
+const clockWait = time.Hour
+
+// vet runs before each attempt. It returns why r must not be delivered, or that it
+// cannot be judged yet.
+func (s *Session) vet(sub *subscription, r *record) (reason string, wait bool) {
+	if len(sub.Accept) > 0 && r.ContentType != "" && !slices.Contains(sub.Accept, r.ContentType) {
+		return fmt.Sprintf("its type %.80q is not one that the subscription accepts", r.ContentType), false
+	}
+	age, exact := s.clock.Age(r.Stamp)
+	if s.expired(r) {
+		s.totals.Counters.Expired++
+		return fmt.Sprintf("expired: not handled within %v", millis(r.Expiry)), false
+	}
+	needsDate := r.Expiry > 0 && !exact
+	if text, ok := r.field(sub.Deadline); ok {
+		deadline, err := parseDeadline(string(text))
+		if err != nil {
+			return err.Error(), false
+		}
+		now, trusted := s.clock.Now()
+		if trusted && now.After(deadline) {
+			s.totals.Counters.Expired++
+			return "expired: its deadline was " + deadline.UTC().Format(time.RFC3339), false
+		}
+		needsDate = needsDate || !trusted
+	}
+	if !needsDate {
+		return "", false
+	}
+	// A boot that never learned the date has left an age that nothing can tell.
+	_, trusted := s.clock.Now()
+	if left := clockWait - min(age, s.now-s.opened); left > 0 && !trusted {
+		s.wake(s.now + min(left, clock.Nap))
+		return "", true
+	}
+	return "clock not trusted: it may be past its deadline or expiry", false
+}
+
+// parseDeadline reads RFC 3339 or Unix seconds.
+func parseDeadline(text string) (time.Time, error) {
+	text = strings.TrimSpace(text)
+	if seconds, err := strconv.ParseFloat(text, 64); err == nil {
+		// Read as seconds, a date in milliseconds would never come.
+		if seconds >= 0 && seconds < 1e11 {
+			return time.UnixMilli(int64(seconds * 1000)), nil
+		}
+	} else if t, err := time.Parse(time.RFC3339, strings.Replace(strings.ToUpper(text), " ", "T", 1)); err == nil {
+		return t, nil
+	}
+	return time.Time{}, fmt.Errorf("its deadline %.40q is neither RFC 3339 with a zone nor Unix seconds", text)
+}
+
+// isRepeat claims r's dedupe key for sub. A message without one is never a repeat.
+func (s *Session) isRepeat(sub *subscription, r *record) bool {
+	key, ok := r.field(sub.DedupeKey)
+	return ok && !s.claimKey(hashKey("subscription "+sub.Name, key), sub.DedupeWindow)
+}
+
+// field returns the value that selector names: "correlation_data", "property:NAME"
+// or "json:FIELD", where FIELD may be a dotted path.
+func (r *record) field(selector string) (value []byte, ok bool) {
+	switch kind, name, _ := strings.Cut(selector, ":"); kind {
+	case "correlation_data":
+		value = r.Correlation
+	case "property":
+		if i := slices.IndexFunc(r.Properties, func(p property) bool { return p.Name == name }); i >= 0 {
+			value = []byte(r.Properties[i].Value)
+		}
+	case "json":
+		value = jsonField(bytes.TrimPrefix(r.Payload, []byte("\ufeff")), name)
+	}
+	return value, len(value) > 0
+}
+
+// jsonField returns a string's text, or any other value as it is written.
+func jsonField(document []byte, path string) []byte {
+	var object map[string]json.RawMessage
+	if json.Unmarshal(document, &object) != nil {
+		return nil
+	}
+	value, ok := object[path]
+	if first, rest, nested := strings.Cut(path, "."); !ok && nested {
+		return jsonField(object[first], rest)
+	}
+	var text string
+	if json.Unmarshal(value, &text) == nil {
+		return []byte(text)
+	}
+	return value
+}

@@ -1,9 +1,14 @@
 package uplink
 
 import (
+	"context"
+	"fmt"
 	"time"
 
+	"github.com/eclipse/paho.golang/packets"
+
 	"github.com/edgegw/edgegw/internal/budget"
+	"github.com/edgegw/edgegw/internal/clock"
 	"github.com/edgegw/edgegw/session"
 )
 
@@ -67,3 +72,78 @@ type KeepaliveStatus struct {
 // Usage is the estimate of what the carrier bills: both directions, with IP
 // headers, handshakes and failed dials.
 type Usage = budget.Report
+
+// Status reports the state of the link and the queues. It passes through the store's
+// goroutine, so an answer also shows that the Client is making progress.
+func (c *Client) Status(ctx context.Context) (Status, error) {
+	queues, err := c.session.Status(ctx)
+	if err != nil {
+		return Status{}, err
+	}
+	usage, now := c.traffic.report(), c.clock.Uptime()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	st := c.status
+	st.Status, st.Usage = queues, usage
+	st.ClientID, st.Broker = c.settings.ClientID, c.settings.endpoint.String()
+	st.Time, st.TimeTrusted = c.clock.Now()
+	if st.Stage == StageWaiting {
+		st.RetrySeconds = max(c.retryAt-now, 0).Round(time.Millisecond).Seconds()
+	}
+	if c.windowAt < clock.Forever {
+		st.WindowSeconds = max(c.windowAt-now, 0).Round(time.Millisecond).Seconds()
+	}
+	if c.warning != "" {
+		st.Warnings = append(st.Warnings, c.warning)
+	}
+	switch usage.Level {
+	case budget.Low:
+		st.Warnings = append(st.Warnings, "the data budget is down to its reserve: only urgent messages and commands pass")
+	case budget.Spent:
+		st.Warnings = append(st.Warnings, "the data budget is spent: the box makes one contact a day")
+	}
+	return st, nil
+}
+
+func (c *Client) update(change func(*Status)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	change(&c.status)
+}
+
+func (c *Client) setStage(stage Stage) { c.update(func(st *Status) { st.Stage = stage }) }
+
+func (c *Client) setWaiting(retryAt time.Duration) {
+	c.update(func(st *Status) { st.Stage, c.retryAt = StageWaiting, retryAt })
+}
+
+func (c *Client) beginAttempt() { c.update(func(st *Status) { st.Attempts++ }) }
+
+func (c *Client) setDisconnected() {
+	c.update(func(st *Status) { st.Connected, st.Stage = false, StageWaiting })
+}
+
+func (r *runner) setConnected(ack *packets.Connack) {
+	s, warning := r.settings, ""
+	seconds := s.sessionExpiry()
+	if granted := ack.Properties.SessionExpiryInterval; granted != nil {
+		seconds = *granted
+	}
+	if kept := time.Duration(seconds) * time.Second; kept == 0 || kept < s.Schedule.Every {
+		warning = fmt.Sprintf("the broker keeps the session for only %v, so commands sent while the box is away for longer are lost", kept)
+		s.Logger.Warn(warning)
+	}
+	r.update(func(st *Status) {
+		st.Connected, st.Stage, r.warning = true, StageConnected, warning
+		st.Connections++
+	})
+	s.Logger.Info("connected", "broker", s.endpoint.String(), "session_present", ack.SessionPresent)
+}
+
+// report logs a failure, and keeps it for Status.
+func (r *runner) report(what string, err error) {
+	p := explainProblem(err, r.settings)
+	p.Time, _ = r.clock.Now()
+	r.update(func(st *Status) { p.Attempt, st.LastError = st.Attempts, &p })
+	r.settings.Logger.Warn(what, "stage", string(p.Stage), "cause", p.Cause, "remedy", p.Remedy)
+}

@@ -1,0 +1,231 @@
+// Package uplink is durable publish and subscribe over a link that is slow, metered
+// and often down.
+//
+// [Open] a Client on a directory and [Client.Run] it. [Client.Publish] returns once a
+// message is on flash, online or not. Messages from the broker are on flash before
+// they are acknowledged, and reach a [Handler] through a named [Subscription] that
+// keeps them until they are handled.
+package uplink
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/edgegw/edgegw/internal/atomicfile"
+	"github.com/edgegw/edgegw/internal/clock"
+	"github.com/edgegw/edgegw/internal/private"
+	"github.com/edgegw/edgegw/internal/store"
+	"github.com/edgegw/edgegw/session"
+)
+
+// Client is safe for concurrent use.
+type Client struct {
+	session *session.Session
+	clock   *clock.Clock
+	traffic *traffic
+	// nudge makes Run look again at everything that it waits for.
+	nudge chan struct{}
+	// reconfiguring admits one Reconfigure at a time.
+	reconfiguring chan struct{}
+	closeOnce     sync.Once
+
+	mu       sync.Mutex
+	settings *settings
+	status   Status // the fields that Run keeps
+	warning  string
+	retryAt  time.Duration
+	windowAt time.Duration
+	flushed  bool
+	paused   bool // no attempt may start
+	attempt  *attempt
+	stopRun  context.CancelFunc
+	runEnded chan struct{}
+}
+
+// Open opens the store in opts.DataDir, making it if need be. The Client can
+// publish at once; it connects and delivers while Run runs.
+func Open(ctx context.Context, opts Options) (*Client, error) {
+	if err := opts.Validate(); err != nil {
+		return nil, err
+	}
+	db, err := store.Open(ctx, opts.DataDir)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{clock: clock.New(ctx), nudge: make(chan struct{}, 1), reconfiguring: make(chan struct{}, 1)}
+	c.status.Stage = StageWaiting
+	if c.settings, err = resolve(opts); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	if w := db.Warning(); w != "" {
+		c.settings.Logger.Warn(w)
+	}
+	c.clock.TrustSystem(opts.TrustSystemTime)
+	c.traffic = &traffic{clock: c.clock, nudge: c.wake}
+	if c.session, err = session.Open(db, c.clock, c.settings.session(c.traffic.save)); err != nil {
+		return nil, err
+	}
+	usage, err := c.session.Rider(ctx)
+	if err != nil {
+		return nil, errors.Join(err, c.session.Close())
+	}
+	c.traffic.restore(c.settings.plan(), usage)
+	return c, nil
+}
+
+// ownClientID returns the ID kept in dir, making one the first time. It is a file of
+// its own so that no damage to the store can change who the box is.
+func ownClientID(dir string) (string, error) {
+	path := filepath.Join(dir, "client_id")
+	data, err := os.ReadFile(path)
+	if id := strings.TrimSpace(string(data)); id != "" && checkText(id) == nil {
+		return id, nil
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
+	// Every broker must accept up to 23 letters and digits (MQTT 5, 3.1.3.1).
+	id := "gw" + strings.ToLower(rand.Text()[:14])
+	return id, atomicfile.Write(path, []byte(id+"\n"))
+}
+
+// Close ends Run without waiting for handlers, and closes the store. To let them
+// finish, end Run's context and wait for it first.
+func (c *Client) Close() (err error) {
+	c.closeOnce.Do(func() {
+		c.mu.Lock()
+		stop, ended := c.stopRun, c.runEnded
+		c.mu.Unlock()
+		if stop != nil {
+			stop()
+			<-ended
+		}
+		err = c.session.Close()
+	})
+	return err
+}
+
+// ClientID is the MQTT client ID in use.
+func (c *Client) ClientID() string { return c.current().ClientID }
+
+// Publish stores all of msgs, in order, or none. A nil error means that they are on
+// flash. The messages are not used after it returns.
+func (c *Client) Publish(ctx context.Context, msgs ...Message) error {
+	return c.session.Publish(ctx, c.current().expandMessages(msgs)...)
+}
+
+// Subscribe gives h the deliveries of one of Options.Subscriptions, one at a time and
+// in order, while Run runs. Until then the subscription keeps its messages. Calling
+// stop lets a running delivery finish, and starts no other.
+func (c *Client) Subscribe(name string, h Handler) (stop func(), err error) {
+	ctx, stop := context.WithCancel(context.Background())
+	if err := c.session.Serve(ctx, name, h); err != nil {
+		stop()
+		return nil, err
+	}
+	return stop, nil
+}
+
+// Pull waits for a subscription's next delivery, which the caller ends with Ack, Nack
+// or Reject within the subscription's Timeout.
+func (c *Client) Pull(ctx context.Context, name string) (*Delivery, error) {
+	return c.session.Pull(ctx, name)
+}
+
+// Ack ends a delivery, and publishes replies in the same commit. A reply with no Topic
+// answers the request, as Delivery.Reply does.
+func (c *Client) Ack(ctx context.Context, token string, replies ...Message) error {
+	return c.session.Ack(ctx, token, c.current().expandMessages(replies)...)
+}
+
+// Nack ends a delivery as a failed attempt.
+func (c *Client) Nack(ctx context.Context, token, reason string) error {
+	return c.session.Fail(ctx, token, explain(errors.New("not acknowledged"), reason))
+}
+
+// Reject makes dead letters of a delivery's messages.
+func (c *Client) Reject(ctx context.Context, token, reason string) error {
+	return c.session.Fail(ctx, token, explain(ErrReject, reason))
+}
+
+func explain(err error, reason string) error {
+	if reason == "" {
+		return err
+	}
+	return fmt.Errorf("%w: %s", err, reason)
+}
+
+// Flush seals open batches, opens a window and ends any backoff. It does not lift
+// the budget.
+func (c *Client) Flush(ctx context.Context) error {
+	if _, err := c.session.Release(ctx, clock.Forever); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	c.flushed = true
+	c.mu.Unlock()
+	c.wake()
+	return nil
+}
+
+// Drain flushes, and returns nil once the outbox is empty.
+func (c *Client) Drain(ctx context.Context) error {
+	err := c.Flush(ctx)
+	for err == nil {
+		// What is published meanwhile has to be let go as well.
+		round, cancel := context.WithTimeout(ctx, time.Second)
+		err = c.session.WaitEmpty(round)
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) {
+			return err
+		}
+		_, err = c.session.Release(ctx, clock.Forever)
+	}
+	return err
+}
+
+// DeadLetters yields the dead letters of both directions, oldest first.
+func (c *Client) DeadLetters(ctx context.Context) iter.Seq2[DeadLetter, error] {
+	return c.session.DeadLetters(ctx)
+}
+
+// RetryDead puts a dead letter at the end of its queue. A command that is past its
+// expiry or deadline still does not run.
+func (c *Client) RetryDead(ctx context.Context, id string) error { return c.session.RetryDead(ctx, id) }
+
+// RetryAllDead retries all dead letters but those in doubt, and those with no
+// subscription to go to.
+func (c *Client) RetryAllDead(ctx context.Context) (retried, skipped int, err error) {
+	return c.session.RetryAllDead(ctx)
+}
+
+// DropDead deletes a dead letter.
+func (c *Client) DropDead(ctx context.Context, id string) error { return c.session.DropDead(ctx, id) }
+
+// DropAllDead deletes every dead letter, and returns how many there were.
+func (c *Client) DropAllDead(ctx context.Context) (int, error) { return c.session.DropAllDead(ctx) }
+
+// Session is for the gateway's own local MQTT port. Other programs cannot call it.
+func (c *Client) Session(private.Key) *session.Session { return c.session }
+
+func (c *Client) current() *settings {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.settings
+}
+
+func (c *Client) wake() {
+	select {
+	case c.nudge <- struct{}{}:
+	default:
+	}
+}

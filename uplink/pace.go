@@ -1,0 +1,181 @@
+package uplink
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"math/rand/v2"
+	"time"
+
+	"github.com/edgegw/edgegw/internal/budget"
+	"github.com/edgegw/edgegw/internal/clock"
+)
+
+// When the radio is used: the schedule's windows, the budget, and the backoff.
+
+const (
+	contactEvery = 24 * time.Hour
+	contactTries = 3
+)
+
+// sinceSlot is the time since the last of a box's slots, which come once per every
+// at an offset of its own, so that a fleet never acts together.
+func sinceSlot(now time.Time, every time.Duration, clientID string) time.Duration {
+	sum := sha256.Sum256([]byte(clientID))
+	period := every.Milliseconds()
+	offset := int64(binary.BigEndian.Uint64(sum[:]) % uint64(period))
+	return time.Duration(((now.UnixMilli()-offset)%period+period)%period) * time.Millisecond
+}
+
+// windowDue reports whether a slot has passed since the last window. The slack
+// absorbs small corrections of the clock.
+func windowDue(sinceWindow, sinceSlot, every time.Duration) bool {
+	return sinceWindow > sinceSlot+min(every/10, time.Minute)
+}
+
+// retryWait is the wait after a number of failures in a row: doubling from Min, and
+// stretched by up to a half so that a fleet drifts apart.
+func retryWait(r Reconnect, failures int, random float64) time.Duration {
+	wait := r.Min
+	for ; failures > 1 && wait < r.Max; failures-- {
+		wait *= 2
+	}
+	wait = max(min(wait, r.Max/3*2), r.Min)
+	return min(wait+time.Duration(random*float64(wait/2)), r.Max)
+}
+
+// pace applies the schedule and the budget as of now, and returns when it must next
+// be called.
+func (r *runner) pace(ctx context.Context) (next time.Duration) {
+	r.settings = r.current()
+	if r.takeFlush() {
+		r.history.FailedAt = nil
+		r.history.Owed = r.settings.Schedule.Close
+	}
+	level := r.traffic.level()
+	if hold := level != budget.Normal || r.stopping.Err() != nil; hold != r.holding {
+		r.holding = hold
+		r.session.Hold(hold)
+	}
+	if level != r.level {
+		r.settings.Logger.Warn("the data budget has changed level", "level", level.String())
+		if r.level = level; level == budget.Spent {
+			r.history.Contact, r.history.Tries = new(r.clock.Stamp()), 0
+			r.saveHistory()
+		}
+	}
+	next = r.openWindow(ctx)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.windowAt = next
+	return next
+}
+
+// openWindow opens one if it is due, and returns when the next is.
+func (r *runner) openWindow(ctx context.Context) time.Duration {
+	schedule := r.settings.Schedule
+	if schedule.Every == 0 {
+		return clock.Forever
+	}
+	up := r.clock.Uptime()
+	now, _ := r.clock.Now()
+	since := sinceSlot(now, schedule.Every, r.settings.ClientID)
+	due := true
+	if last := r.history.Window; last != nil {
+		// After a reboot with no date, a window may have been missed.
+		age, exact := r.clock.Age(*last)
+		due = !exact || windowDue(age, since, schedule.Every)
+		if !due && age > since { // this slot came too soon after a window, and counts as served
+			r.history.Window = new(r.clock.Stamp())
+		}
+	}
+	if due {
+		some, err := r.session.Release(ctx, schedule.Every-since)
+		if err != nil {
+			return up + time.Second
+		}
+		r.history.Window, r.history.Owed = new(r.clock.Stamp()), schedule.Close
+		if some || schedule.Close {
+			r.saveHistory()
+		}
+	}
+	return up + schedule.Every - since
+}
+
+// wanted reports whether there is a reason to be connected, and the budget allows it.
+func (r *runner) wanted() bool {
+	switch {
+	case r.stopping.Err() != nil:
+		return false
+	case r.level == budget.Spent:
+		return r.history.Tries > 0 || r.contactDue()
+	case r.settings.Schedule.Close:
+		return r.history.Owed || r.activity.Waiting
+	}
+	return true
+}
+
+func (r *runner) contactDue() bool {
+	if r.history.Contact == nil {
+		return true
+	}
+	age, exact := r.clock.Age(*r.history.Contact)
+	return age >= contactEvery || !exact
+}
+
+// spendTry counts a dial against the daily contact of a spent budget.
+func (r *runner) spendTry() {
+	if r.level != budget.Spent {
+		return
+	}
+	if r.history.Tries == 0 {
+		r.history.Contact, r.history.Tries = new(r.clock.Stamp()), contactTries
+	}
+	r.history.Tries--
+	r.saveHistory()
+}
+
+// contactBytes bounds a daily contact.
+func (r *runner) contactBytes() int64 { return max(16<<10, r.settings.Budget.Monthly/200) }
+
+// nextDial is the uptime at which the backoff ends.
+func (r *runner) nextDial() time.Duration {
+	h := &r.history
+	if h.FailedAt == nil || h.Fingerprint != r.settings.fingerprint() {
+		return 0
+	}
+	age, _ := r.clock.Age(*h.FailedAt)
+	return r.clock.Uptime() + min(time.Duration(h.Wait)*time.Millisecond, r.settings.Reconnect.Max) - age
+}
+
+// backOff records a failure.
+func (r *runner) backOff() {
+	h := &r.history
+	if fingerprint := r.settings.fingerprint(); h.Fingerprint != fingerprint {
+		h.Failures, h.Fingerprint = 0, fingerprint
+	}
+	h.Failures++
+	h.FailedAt, h.Wait = new(r.clock.Stamp()), retryWait(r.settings.Reconnect, h.Failures, rand.Float64()).Milliseconds()
+	r.saveHistory()
+}
+
+// forgive ends the backoff, once a connection has shown that it works.
+func (r *runner) forgive() {
+	if r.history.Failures > 0 {
+		r.history.Failures, r.history.FailedAt = 0, nil
+		r.saveHistory()
+	}
+}
+
+func (r *runner) saveHistory() {
+	data, _ := r.history.MarshalMsg(nil)
+	r.session.Save(noteHistory, data)
+}
+
+func (c *Client) takeFlush() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	flushed := c.flushed
+	c.flushed = false
+	return flushed
+}

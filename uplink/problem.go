@@ -1,0 +1,173 @@
+package uplink
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"strings"
+	"syscall"
+
+	"github.com/eclipse/paho.golang/packets"
+
+	"github.com/edgegw/edgegw/internal/wire"
+	"github.com/edgegw/edgegw/session"
+)
+
+var errNotMQTT = errors.New("the server's answer is not MQTT")
+
+// stageError is a failure, and the stage that it is blamed on.
+type stageError struct {
+	stage Stage
+	err   error
+}
+
+func (e *stageError) Error() string { return e.err.Error() }
+func (e *stageError) Unwrap() error { return e.err }
+
+// refusalError is a CONNACK that says no.
+type refusalError struct {
+	code  byte
+	props *packets.Properties
+}
+
+func (e *refusalError) Error() string {
+	return "the broker refused the login: " + wire.Reason(e.code, e.props)
+}
+
+// disconnectError is a DISCONNECT from the broker.
+type disconnectError refusalError
+
+func (e *disconnectError) Error() string {
+	return "the broker disconnected: " + wire.Reason(e.code, e.props)
+}
+
+// blamesMessage reports whether something that was published may be the reason.
+func (e *disconnectError) blamesMessage() bool {
+	switch e.code {
+	case wire.ServerBusy, wire.ShuttingDown, wire.TakenOver, wire.RateTooHigh, wire.QuotaExceeded:
+		return false
+	}
+	return true
+}
+
+func tlsError(err error) error {
+	var invalid x509.CertificateInvalidError
+	if errors.As(err, &invalid) && invalid.Reason == x509.Expired {
+		return &stageError{StageClock, err}
+	}
+	return &stageError{StageTLS, err}
+}
+
+// loginError allows for TLS 1.3, where a client learns only at its first read that
+// its certificate was refused.
+func loginError(err error) error {
+	if isAlert(err) {
+		return &stageError{StageTLS, err}
+	}
+	return &stageError{StageLogin, err}
+}
+
+func isAlert(err error) bool {
+	var op *net.OpError
+	return errors.As(err, &op) && op.Op == "remote error"
+}
+
+func hungUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+}
+
+// explainProblem puts a failure into words.
+func explainProblem(err error, s *settings) Problem {
+	p := Problem{Stage: StageLogin, Cause: err.Error()}
+	var failure *stageError
+	if !errors.As(err, &failure) {
+		p.Remedy = "check the disk under data_dir"
+		return p
+	}
+	p.Stage = failure.stage
+	switch {
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		p.Cause = "the other end closed the connection"
+	case errors.Is(err, os.ErrDeadlineExceeded) && p.Stage != StageConnected:
+		p.Cause = "no answer within " + s.Broker.ConnectTimeout.String()
+	}
+	switch p.Stage {
+	case StageDNS:
+		p.Remedy = "check the host name in broker.url, and that the APN or the host has a DNS server"
+	case StageTCP:
+		p.Remedy = "check the host and port in broker.url, that the broker is running, and that the network lets this box reach it"
+	case StageClock:
+		p.Remedy = "if the box's clock is wrong, set it, or set time.ntp so that the modem can; if it is right, the broker's certificate needs renewing"
+	case StageTLS:
+		p.Remedy = tlsRemedy(err)
+	case StageLogin:
+		p.Remedy = loginRemedy(err, s)
+	case StageConnected:
+		p.Remedy = lossRemedy(err)
+	}
+	return p
+}
+
+func tlsRemedy(err error) string {
+	var (
+		unknown x509.UnknownAuthorityError
+		noRoots x509.SystemRootsError
+		name    x509.HostnameError
+		record  tls.RecordHeaderError
+		option  *OptionError
+	)
+	switch {
+	case errors.As(err, &unknown), errors.As(err, &noRoots):
+		return "set broker.tls.ca_file to the certificate of the CA that signed the broker's"
+	case errors.As(err, &name):
+		return "use a name that the certificate has, in broker.url or broker.tls.server_name"
+	case errors.As(err, &option):
+		return "put the file right; it is read again at the next attempt"
+	case isAlert(err) && strings.Contains(err.Error(), "application protocol"):
+		return "check broker.tls.alpn"
+	case isAlert(err):
+		return "the broker wants a client certificate that it trusts: check broker.tls.cert_file and key_file"
+	case errors.As(err, &record), hungUp(err):
+		return "check that this port speaks TLS, which is usually 8883; for a plain one use mqtt://"
+	}
+	return "check the settings under broker.tls, and the signal"
+}
+
+func loginRemedy(err error, s *settings) string {
+	var refusal *refusalError
+	switch {
+	case !errors.As(err, &refusal) && s.tls:
+		return "check that this port is an MQTT 5 broker's, and that it accepts this client's ID, certificate and will"
+	case refusal == nil:
+		return "check that this port is an MQTT 5 broker's; if it speaks TLS, use mqtts://"
+	}
+	switch refusal.code {
+	case wire.BadLogin, wire.NotAuthorized:
+		return "check broker.username and broker.password, and what the broker allows this client"
+	case wire.BadVersion:
+		return "the broker must speak MQTT 5"
+	case wire.BadClientID:
+		return "set a client_id that the broker accepts"
+	case wire.NoRetain, wire.NoSuchQoS:
+		return "lower broker.will's qos, or turn off its retain"
+	}
+	return "see the broker's log"
+}
+
+func lossRemedy(err error) string {
+	var goodbye *disconnectError
+	switch {
+	case errors.As(err, &goodbye) && goodbye.code == wire.TakenOver:
+		return "another client has this client_id; give each box its own"
+	case goodbye != nil && (goodbye.code == wire.RateTooHigh || goodbye.code == wire.QuotaExceeded):
+		return "set broker.max_rate below the broker's limit"
+	case errors.Is(err, wire.ErrTooLarge):
+		return "the broker ignores the announced limit; raise broker.max_packet_size, or remove that message at the broker"
+	case errors.Is(err, session.ErrOverdue):
+		return "none if it is rare; on a very slow link, raise broker.ack_timeout"
+	}
+	return "none: the gateway reconnects by itself, and what is queued stays queued"
+}

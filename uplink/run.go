@@ -1,0 +1,213 @@
+package uplink
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/edgegw/edgegw/internal/budget"
+	"github.com/edgegw/edgegw/internal/clock"
+	"github.com/edgegw/edgegw/internal/wire"
+	"github.com/edgegw/edgegw/keepalive"
+	"github.com/edgegw/edgegw/session"
+)
+
+// lasting is how many times Reconnect.Min a connection must live to end the backoff.
+const lasting = 12
+
+// runner is the state of Run, which belongs to its goroutine.
+type runner struct {
+	*Client
+	// stopping is Run's context. The loop has its own, which outlasts the handlers.
+	stopping context.Context
+	// aborted ends with Close, and cuts the goodbye short.
+	aborted  context.Context
+	settings *settings
+	timer    *time.Timer
+	activity session.Activity
+	history  history
+	level    budget.Level
+	holding  bool
+
+	learner    *keepalive.Learner
+	learnerFor learnerKey
+	// redialing is set from a lost connection until the next dial has a result.
+	redialing bool
+	// timeAt is when the Link is next asked for the date.
+	timeAt time.Duration
+}
+
+type learnerKey struct {
+	network string
+	config  keepalive.Config
+}
+
+// Run connects, sends and delivers until ctx ends. Then it lets running handlers
+// finish, disconnects cleanly and returns nil. A link or a broker that fails is tried
+// again, and shows in Status; only a store that cannot be used is an error. A Client
+// runs once.
+func (c *Client) Run(ctx context.Context) error {
+	aborted, abort := context.WithCancel(context.WithoutCancel(ctx))
+	defer abort()
+	ended := make(chan struct{})
+	defer close(ended)
+	c.mu.Lock()
+	again := c.stopRun != nil
+	if !again {
+		c.stopRun, c.runEnded = abort, ended
+	}
+	c.mu.Unlock()
+	if again {
+		return errors.New("uplink: Run was called twice")
+	}
+
+	r := &runner{Client: c, stopping: ctx, aborted: aborted, timer: time.NewTimer(clock.Nap), level: c.traffic.level()}
+	defer r.timer.Stop()
+	saved, err := c.session.Load(aborted, noteHistory)
+	if err != nil {
+		return err
+	}
+	_, _ = r.history.UnmarshalMsg(saved) // there is none before the first failure or window
+
+	loop, stop := context.WithCancel(aborted)
+	go func() {
+		defer stop()
+		select {
+		case <-ctx.Done():
+			c.session.SetGate(session.GateLocked)
+			_ = c.session.WaitHandlers(loop)
+		case <-c.session.Done():
+		case <-loop.Done():
+		}
+	}()
+	r.loop(loop)
+	select {
+	case <-c.session.Done():
+		return c.session.Err()
+	default:
+		return nil
+	}
+}
+
+func (r *runner) loop(ctx context.Context) {
+	r.session.SetGate(session.GateOpen)
+	for ctx.Err() == nil {
+		next := r.pace(ctx)
+		dialAt := r.nextDial()
+		r.setWaiting(dialAt)
+		if r.wanted() {
+			if dialAt > r.clock.Uptime() {
+				next = min(next, dialAt)
+			} else if attempt, end := r.begin(ctx, r.settings); end != nil {
+				r.try(attempt)
+				end()
+				continue
+			}
+		}
+		r.sleep(ctx.Done(), nil, next)
+	}
+	r.setWaiting(0)
+}
+
+// sleep waits for the uptime next, for either channel, or for a change.
+func (r *runner) sleep(a, b <-chan struct{}, next time.Duration) {
+	r.timer.Reset(r.clock.Until(next))
+	select {
+	case <-a:
+	case <-b:
+	case <-r.timer.C:
+	case <-r.nudge:
+	case r.activity = <-r.session.Activity():
+	}
+}
+
+// try makes one attempt, and keeps its connection for as long as it lives.
+func (r *runner) try(ctx context.Context) {
+	r.beginAttempt()
+	c, err := r.connect(ctx)
+	if c == nil && (err == nil || ctx.Err() != nil) {
+		return
+	}
+	if r.redialing {
+		r.redialing = false
+		r.learner.Redialed(r.clock.Uptime(), err == nil)
+	}
+	if err != nil {
+		r.report("cannot connect", err)
+		r.doubtClock(err)
+		r.backOff()
+		return
+	}
+
+	r.history.Tries = 0
+	err = r.keep(ctx, c)
+	lived := r.clock.Uptime() - c.since
+	var goodbye *disconnectError
+	told := errors.As(err, &goodbye)
+	ours := err == nil || errors.Is(err, session.ErrRoomAgain)
+	r.setDisconnected()
+	r.hangUp(c, ours)
+	c.session.Close(!ours && (!told || goodbye.blamesMessage()))
+	r.traffic.detach()
+	r.learner.Lost(r.clock.Uptime(), ours || told || linkWasDown(err))
+	r.redialing = true
+	r.saveLearned()
+	r.session.SaveRider()
+
+	switch {
+	case ours:
+		if err == nil {
+			r.forgive()
+			r.saveHistory()
+		} else if r.history.Failures > 0 || lived < r.settings.Reconnect.Min {
+			r.backOff()
+		}
+		return
+	case errors.Is(err, session.ErrOverdue), told && goodbye.code == wire.TakenOver:
+		// These come late, so the connection's age does not show that it works.
+		if lived < lasting*r.settings.Broker.AckTimeout {
+			r.history.Failures = max(r.history.Failures, c.failures)
+		}
+	}
+	r.report("the connection ended", &stageError{StageConnected, err})
+	if !r.learner.Suspect() {
+		r.backOff()
+	}
+}
+
+// linkWasDown reports whether the Link says that it ended the connection itself, as
+// a modem does that sleeps or loses its network.
+func linkWasDown(err error) bool {
+	var down interface{ LinkDown() bool }
+	return errors.As(err, &down) && down.LinkDown()
+}
+
+// chooseLearner follows the network in use, and takes up what was learned of it.
+func (r *runner) chooseLearner(ctx context.Context) error {
+	key := learnerKey{config: r.settings.keepalive()}
+	if r.settings.Link != nil {
+		key.network = r.settings.Link.Network()
+	}
+	if r.learner != nil && key == r.learnerFor {
+		return nil
+	}
+	saved, err := r.session.Load(ctx, noteKeepalive+key.network)
+	if err != nil {
+		return err
+	}
+	r.learner, r.learnerFor, r.redialing = keepalive.New(key.config, saved), key, false
+	return nil
+}
+
+func (r *runner) saveLearned() {
+	r.traffic.mu.Lock()
+	saved, changed := r.learner.Save()
+	status := KeepaliveStatus{IntervalSeconds: r.learner.Interval().Seconds(), Settled: r.learner.Settled()}
+	r.traffic.mu.Unlock()
+	if changed {
+		r.session.Save(noteKeepalive+r.learnerFor.network, saved)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.status.Keepalive = status
+}

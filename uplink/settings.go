@@ -1,0 +1,161 @@
+package uplink
+
+import (
+	"cmp"
+	"fmt"
+	"hash/fnv"
+	"log/slog"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/edgegw/edgegw/internal/budget"
+	"github.com/edgegw/edgegw/keepalive"
+	"github.com/edgegw/edgegw/session"
+)
+
+const clientIDMark = "{client_id}"
+
+// settings is valid Options, with defaults filled in and the client ID put in its
+// places. It is never changed.
+type settings struct {
+	Options
+	endpoint
+}
+
+func resolve(o Options) (*settings, error) {
+	if o.ClientID == "" {
+		var err error
+		if o.ClientID, err = ownClientID(o.DataDir); err != nil {
+			return nil, fmt.Errorf("keeping a client ID: %w", err)
+		}
+	}
+	s := &settings{Options: o.filled()}
+	s.endpoint, _ = parseURL(o.Broker.URL)
+	return s, nil
+}
+
+// filled returns a copy of o that shares no list with it.
+func (o Options) filled() Options {
+	b := &o.Broker
+	b.Username = o.expand(b.Username)
+	b.ConnectTimeout = cmp.Or(b.ConnectTimeout, 2*time.Minute)
+	b.AckTimeout = cmp.Or(b.AckTimeout, 2*time.Minute)
+	b.MaxPacketSize = cmp.Or(b.MaxPacketSize, 256<<10)
+	b.Will, b.Birth = o.expandMessage(b.Will), o.expandMessage(b.Birth)
+	o.Reconnect.Min, o.Reconnect.Max = fillRange(o.Reconnect.Min, o.Reconnect.Max, 5*time.Second, 30*time.Minute)
+
+	// Under a schedule the broker must not expect a ping between two windows.
+	k := &o.Keepalive
+	k.Min, k.Max = fillRange(k.Min, k.Max, time.Minute, max(2*time.Hour, o.Schedule.Every+o.Schedule.Every/4))
+	k.Timeout = cmp.Or(k.Timeout, 2*time.Minute)
+	k.MaxSilence = cmp.Or(k.MaxSilence, time.Hour)
+
+	o.Budget.Reserve = cmp.Or(o.Budget.Reserve, 0.1)
+	o.Storage.MaxSize = cmp.Or(o.Storage.MaxSize, 64<<20)
+	o.Storage.MaxDeadLetters = cmp.Or(o.Storage.MaxDeadLetters, 10000)
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+
+	o.Topics = slices.Clone(o.Topics)
+	for i := range o.Topics {
+		t := &o.Topics[i]
+		t.Filter, t.QoS = o.expand(t.Filter), cmp.Or(t.QoS, QoS1)
+		if b := t.Batch; b != nil {
+			t.Batch = &Batch{
+				Topic: o.expand(b.Topic), JSON: b.JSON, MaxMessages: cmp.Or(b.MaxMessages, 60),
+				MaxBytes: cmp.Or(b.MaxBytes, 64<<10), MaxWait: cmp.Or(b.MaxWait, time.Hour),
+			}
+		}
+	}
+	o.Subscriptions = slices.Clone(o.Subscriptions)
+	for i := range o.Subscriptions {
+		s := &o.Subscriptions[i]
+		s.Filter, s.ReplyTopic = o.expand(s.Filter), o.expand(s.ReplyTopic)
+		s.Timeout = cmp.Or(s.Timeout, 30*time.Second)
+		s.Retry.Attempts = cmp.Or(s.Retry.Attempts, 5)
+		s.Retry.Min, s.Retry.Max = fillRange(s.Retry.Min, s.Retry.Max, time.Second, 5*time.Minute)
+		s.DedupeWindow = cmp.Or(s.DedupeWindow, 7*24*time.Hour)
+		s.MaxPending = cmp.Or(s.MaxPending, 10000)
+	}
+	o.Downlink = slices.Clone(o.Downlink)
+	for i, filter := range o.Downlink {
+		o.Downlink[i] = o.expand(filter)
+	}
+	return o
+}
+
+// fillRange gives a missing end its default, moved if need be to fit the other.
+func fillRange(least, most, defaultLeast, defaultMost time.Duration) (time.Duration, time.Duration) {
+	most = cmp.Or(most, max(defaultMost, least))
+	return cmp.Or(least, min(defaultLeast, most)), most
+}
+
+func (o *Options) expand(text string) string {
+	return strings.ReplaceAll(text, clientIDMark, o.ClientID)
+}
+
+func (o *Options) expandMessage(m *Message) *Message {
+	if m == nil {
+		return nil
+	}
+	expanded := *m
+	expanded.Topic = o.expand(m.Topic)
+	return &expanded
+}
+
+// expandMessages copies msgs only if one of them needs it.
+func (o *Options) expandMessages(msgs []Message) []Message {
+	if !slices.ContainsFunc(msgs, func(m Message) bool { return strings.Contains(m.Topic, clientIDMark) }) {
+		return msgs
+	}
+	msgs = slices.Clone(msgs)
+	for i := range msgs {
+		msgs[i].Topic = o.expand(msgs[i].Topic)
+	}
+	return msgs
+}
+
+func (s *settings) session(rider func() []byte) session.Config {
+	return session.Config{
+		Topics: s.Topics, Subscriptions: s.Subscriptions, Downlink: s.Downlink, Storage: s.Storage,
+		MaxPacketSize: s.Broker.MaxPacketSize, MaxRate: s.Broker.MaxRate, AckTimeout: s.Broker.AckTimeout,
+		Resubscribe: s.Broker.AlwaysResubscribe, Scheduled: s.Schedule.Every > 0, Birth: s.Broker.Birth,
+		Logger: s.Logger, Rider: rider,
+	}
+}
+
+func (s *settings) plan() budget.Plan {
+	return budget.Plan{Monthly: s.Budget.Monthly, ResetDay: s.Budget.ResetDay, Reserve: max(s.Budget.Reserve, 0)}
+}
+
+func (s *settings) keepalive() keepalive.Config {
+	k := keepalive.Config(s.Keepalive)
+	if k.Max == Never {
+		k.Max = 0
+	}
+	return k
+}
+
+// inboundLimit is the Maximum Packet Size to announce: never more than the store
+// could take.
+func (s *settings) inboundLimit() int {
+	return int(min(int64(s.Broker.MaxPacketSize), s.Storage.MaxSize/4))
+}
+
+// identity is what the session's state belongs to.
+func (s *settings) identity() string { return s.endpoint.String() + " " + s.ClientID }
+
+// sameLink reports whether a connection made with old is one that s would make.
+func (s *settings) sameLink(old *settings) bool {
+	a, b := &s.Broker, &old.Broker
+	return s.fingerprint() == old.fingerprint() && s.Link == old.Link && a.TLS == b.TLS && s.Keepalive == old.Keepalive &&
+		a.SessionExpiry == b.SessionExpiry && s.inboundLimit() == old.inboundLimit() && reflect.DeepEqual(a.Will, b.Will)
+}
+
+// fingerprint changes with the settings that can cure a failing login.
+func (s *settings) fingerprint() uint64 {
+	h := fnv.New64a()
+	fmt.Fprintf(h, "%q %q %q %q", s.identity(), s.Broker.Username, s.Broker.Password, s.Broker.TLSFiles)
+	return h.Sum64()
+}

@@ -1,0 +1,383 @@
+// Package config reads the YAML file.
+//
+// The types in this file are the only description of its keys. The decoder, the
+// printer, the JSON Schema and the reference page all follow their tags, and the
+// last two take their text from the field comments. The tags are:
+//
+//	key       the name in the file
+//	def       the default, as it would be typed
+//	enum      the allowed words, matched in any case
+//	min, max  the range
+//	never     "never" is allowed
+//	required  the key must be there when its block is
+//	secret    the value can hold a secret, so its variables are kept from handlers
+package config
+
+//go:generate go test -run TestReference -update .
+
+// Config is a whole file, with defaults filled in and paths made absolute.
+type Config struct {
+	// The MQTT client ID. `{cert_cn}` stands for the client certificate's Common Name, so that one file serves a fleet. By default one is made once and kept in `data_dir`.
+	ClientID string `key:"client_id"`
+	// The only folder that the gateway writes to; it must be on flash. The default is `/var/lib/edgegw`, or `$XDG_STATE_HOME/edgegw` for a user who is not root and has no config in `/etc/edgegw`.
+	DataDir Path `key:"data_dir"`
+	// The log goes to stderr. A warning or an error that repeats is logged once, and then with a count after an hour, two, four and so on up to a day.
+	Log Log `key:"log"`
+	// Where a box that boots in 1970 gets the date. NTP on the host and the network's own time need no setting.
+	Time Time `key:"time"`
+	// The MQTT 5 broker.
+	Broker Broker `key:"broker"`
+	// The wait between attempts to connect doubles from `min` to `max`, with jitter.
+	Reconnect Reconnect `key:"reconnect"`
+	// The cellular modem. Leave the block out to use the host's own network.
+	Modem *Modem `key:"modem"`
+	// The ping interval is learned between `min` and `max`. Equal values fix it.
+	Keepalive Keepalive `key:"keepalive"`
+	// Send windows. Leave the block out to send at once.
+	Schedule *Schedule `key:"schedule"`
+	// The data plan. Leave the block out for no limit.
+	Budget *Budget `key:"budget"`
+	// Limits of the store in `data_dir`.
+	Storage Storage `key:"storage"`
+	// The HTTP API, which the commands use too.
+	API API `key:"api"`
+	// Prometheus metrics.
+	Metrics Metrics `key:"metrics"`
+	// A short report on the box, sent to the broker.
+	Health Health `key:"health"`
+	// Config sent through the broker.
+	RemoteConfig RemoteConfig `key:"remote_config"`
+	// An MQTT port for devices and programs near the box.
+	LocalMQTT LocalMQTT `key:"local_mqtt"`
+	// The programs that share the gateway, for topics with an `owner`.
+	Apps []App `key:"apps"`
+	// Rules for local publishes; the first match wins. With no list any topic goes up, and with one only these do.
+	Topics []Topic `key:"topics"`
+	// Named, durable cursors over incoming messages.
+	Subscriptions []Subscription `key:"subscriptions"`
+
+	// File is the absolute path of the file, or empty if there is none.
+	File string
+	// Warnings are things that are allowed and probably not meant.
+	Warnings []Fault
+	// SecretEnv names the environment variables that secrets were read from.
+	SecretEnv []string
+
+	// unexpanded holds, by key, the text of arguments that used a variable.
+	unexpanded map[string]string
+}
+
+// Log is the "log" block.
+type Log struct {
+	// `debug` adds the AT exchange, with secrets masked, and logs every repeat.
+	Level string `key:"level" def:"info" enum:"debug,info,warn,error"`
+	// One record a line, in either form.
+	Format string `key:"format" def:"text" enum:"text,json"`
+}
+
+// Time is the "time" block.
+type Time struct {
+	// A server that the modem asks when the network gives no time.
+	NTP string `key:"ntp"`
+	// Trust the system clock as it is, on a box with a good RTC.
+	TrustSystem bool `key:"trust_system" def:"false"`
+	// Set the system clock from the modem's time. Needs `CAP_SYS_TIME`.
+	SetSystem bool `key:"set_system" def:"false"`
+}
+
+// Broker is the "broker" block.
+type Broker struct {
+	// Such as `mqtts://broker.example.com:8883`. The scheme is `mqtt` or `tcp`, or for TLS `mqtts`, `ssl` or `tls`.
+	URL string `key:"url" required:"1" secret:"1"`
+	// The user name of the login.
+	Username string `key:"username" secret:"1"`
+	// The password of the login.
+	Password Secret `key:"password"`
+	// A file that holds the password, in place of `password`.
+	PasswordFile Path `key:"password_file"`
+	// How long the broker keeps the session of a box that is away.
+	SessionExpiry Duration `key:"session_expiry" def:"never" never:"1" min:"1s"`
+	// How long an attempt to connect may make no progress.
+	ConnectTimeout Duration `key:"connect_timeout" def:"2m" min:"1ms"`
+	// How long an ack may be overdue, counted from the last progress.
+	AckTimeout Duration `key:"ack_timeout" def:"2m" min:"1ms"`
+	// The largest message in either direction, with its topic and properties.
+	MaxPacketSize Size `key:"max_packet_size" def:"256KiB" min:"1B" max:"16MiB"`
+	// Publishes a second, for a broker that drops a fast backlog. 0 is no limit.
+	MaxRate float64 `key:"max_rate" def:"0"`
+	// `always` is for a broker that says it kept the session and has dropped its subscriptions.
+	Resubscribe string `key:"resubscribe" def:"when_lost" enum:"when_lost,always"`
+	// What the broker publishes when the connection breaks.
+	Will *Notice `key:"will"`
+	// What the gateway publishes after each connect.
+	Birth *Notice `key:"birth"`
+	// The files are read at each dial, so a renewed certificate needs no restart.
+	TLS TLS `key:"tls"`
+}
+
+// Notice is a will or a birth message.
+type Notice struct {
+	// Such as `status/{client_id}`.
+	Topic string `key:"topic" required:"1"`
+	// The message, as text.
+	Payload string `key:"payload"`
+	// Its quality of service.
+	QoS int `key:"qos" def:"1" max:"2"`
+	// Ask the broker to keep it for new subscribers.
+	Retain bool `key:"retain" def:"false"`
+}
+
+// TLS is the "broker.tls" block.
+type TLS struct {
+	// PEM certificates to trust in place of the system's.
+	CAFile Path `key:"ca_file"`
+	// The client certificate, in PEM.
+	CertFile Path `key:"cert_file"`
+	// Its private key, in PEM.
+	KeyFile Path `key:"key_file"`
+	// The name to ask for and verify, if it is not the URL's host.
+	ServerName string `key:"server_name"`
+	// Protocols to offer, for a broker on port 443.
+	ALPN []string `key:"alpn"`
+}
+
+// Reconnect is the "reconnect" block.
+type Reconnect struct {
+	// The first wait.
+	Min Duration `key:"min" def:"5s" min:"1ms"`
+	// The longest wait.
+	Max Duration `key:"max" def:"30m" min:"1ms"`
+}
+
+// Modem is the "modem" block.
+type Modem struct {
+	// The serial device that takes AT commands. A name under `/dev/serial/by-id` survives a USB reset.
+	Port Path `key:"port" required:"1"`
+	// The line speed.
+	Baud int `key:"baud" def:"115200" min:"1"`
+	// Hardware flow control.
+	FlowControl string `key:"flow_control" def:"none" enum:"none,rtscts"`
+	// The module's family; `auto` asks the module.
+	Model string `key:"model" def:"auto" enum:"auto,bg9x,sim7080,sara,bc660k"`
+	// `host` watches and recovers the modem here, and sends data through the kernel (ECM, QMI, PPP).
+	Sockets string `key:"sockets" def:"modem" enum:"modem,host"`
+	// The access point name. Without one the network picks.
+	APN string `key:"apn"`
+	// The user name for the APN.
+	Username string `key:"username" secret:"1"`
+	// The password for the APN.
+	Password Secret `key:"password"`
+	// The SIM's PIN. A wrong one is tried only once.
+	PIN Secret `key:"pin"`
+	// The radio technology.
+	RAT string `key:"rat" def:"auto" enum:"auto,nb-iot,lte-m"`
+	// LTE bands to search. Fewer make the search faster.
+	Bands []int `key:"bands"`
+	// The preferred network, such as `26201`. Selection falls back to automatic.
+	Operator string `key:"operator"`
+	// More AT commands, sent after each start of the module.
+	Init []string `key:"init" secret:"1"`
+	// Power saving mode, off without this block. The network may grant other timers.
+	PSM *PSM `key:"psm"`
+	// The eDRX paging cycle, such as `81.92s`; off by default.
+	EDRX Duration `key:"edrx"`
+	// Pulses the wake pin. It runs when a module that may be asleep does not answer.
+	WakeCommand Command `key:"wake_command"`
+	// Cuts and restores the module's power: the last step of recovery.
+	PowerCycleCommand Command `key:"power_cycle_command"`
+}
+
+// PSM is the "modem.psm" block.
+type PSM struct {
+	// How often the sleeping module reports to the network.
+	TAU Duration `key:"tau" def:"24h"`
+	// How long the module stays reachable after traffic.
+	Active Duration `key:"active" def:"10s"`
+}
+
+// Keepalive is the "keepalive" block.
+type Keepalive struct {
+	// The shortest interval.
+	Min Duration `key:"min" def:"1m" min:"1ms"`
+	// The longest interval; 0 never pings. Under a schedule the default is at least 1.25 times `every`.
+	Max Duration `key:"max" def:"2h" never:"1"`
+	// The wait for a ping's answer.
+	Timeout Duration `key:"timeout" def:"2m" min:"1ms"`
+	// After sending for this long with no byte in reply, ping once.
+	MaxSilence Duration `key:"max_silence" def:"1h" min:"1ms"`
+}
+
+// Schedule is the "schedule" block.
+type Schedule struct {
+	// The time between windows.
+	Every Duration `key:"every" required:"1" min:"1ms"`
+	// `close` disconnects between windows.
+	Connection string `key:"connection" def:"keep" enum:"keep,close"`
+}
+
+// Budget is the "budget" block.
+type Budget struct {
+	// What the plan allows in a month. When all is spent, one contact a day remains.
+	Monthly Size `key:"monthly" required:"1" min:"1B"`
+	// The day of the month on which a period starts.
+	ResetDay int `key:"reset_day" def:"1" min:"1" max:"31"`
+	// The part kept for urgent messages and commands.
+	Reserve Percent `key:"reserve" def:"10%" max:"99%"`
+}
+
+// Storage is the "storage" block.
+type Storage struct {
+	// The most that is stored. A tenth is kept for messages from the broker.
+	MaxSize Size `key:"max_size" def:"64MiB" min:"1B"`
+	// Whether a full store refuses a new message, or drops the oldest for it.
+	WhenFull string `key:"when_full" def:"reject" enum:"reject,drop_oldest"`
+	// Past this many the oldest are dropped, and counted in `status`.
+	MaxDeadLetters int `key:"max_dead_letters" def:"10000" min:"1"`
+}
+
+// API is the "api" block.
+type API struct {
+	// The Unix socket, open to the gateway's user and group. The default is `api.sock` in `data_dir`.
+	Socket Path `key:"socket"`
+}
+
+// Metrics is the "metrics" block.
+type Metrics struct {
+	// An address such as `127.0.0.1:9641` on which to serve `/metrics`, besides the socket.
+	Listen string `key:"listen"`
+}
+
+// Health is the "health" block.
+type Health struct {
+	// Where to publish it. Without a topic none is sent.
+	Topic string `key:"topic"`
+	// The time between reports.
+	Every Duration `key:"every" def:"24h" min:"1s"`
+}
+
+// RemoteConfig is the "remote_config" block.
+type RemoteConfig struct {
+	// Where a new config arrives. Without a topic none is taken.
+	Topic string `key:"topic"`
+	// A new config is rolled back unless the broker is reached within this time.
+	ConfirmWithin Duration `key:"confirm_within" def:"15m" min:"1s"`
+}
+
+// LocalMQTT is the "local_mqtt" block.
+type LocalMQTT struct {
+	// An address such as `0.0.0.0:1883`. Without one the port is closed.
+	Listen string `key:"listen"`
+	// Let in clients that are not among `apps`.
+	AllowAnonymous bool `key:"allow_anonymous" def:"false"`
+	// Filters that are subscribed to at the broker for local clients.
+	Downlink []string `key:"downlink"`
+}
+
+// App is an item of "apps".
+type App struct {
+	// What `owner` refers to, and the user name on the local MQTT port.
+	Name string `key:"name" required:"1"`
+	// The system user, by name or number, that is this app on the socket.
+	User string `key:"user"`
+	// Its password on the local MQTT port.
+	Password Secret `key:"password"`
+	// A file that holds the password, in place of `password`.
+	PasswordFile Path `key:"password_file"`
+
+	// uid is User's number, or empty if the system does not know it.
+	uid string
+}
+
+// Topic is an item of "topics".
+type Topic struct {
+	// The topics that the rule is for, such as `plants/#`.
+	Filter string `key:"filter" required:"1"`
+	// For a publisher that names none.
+	QoS int `key:"qos" def:"1" max:"2"`
+	// `urgent` goes ahead of the backlog, outside windows, and from the budget's reserve.
+	Priority string `key:"priority" def:"normal" enum:"normal,urgent"`
+	// The only app that may publish.
+	Owner string `key:"owner"`
+	// The payload's type, such as `climate.v1`, sent as MQTT's Content Type.
+	Type string `key:"type"`
+	// A message that has waited this long becomes a dead letter.
+	Expiry Duration `key:"expiry" def:"never" never:"1" min:"1ms"`
+	// For local subscriptions only: never sent to the broker.
+	Local bool `key:"local" def:"false"`
+	// Add a user property `id`, the same on every resend.
+	MessageID bool `key:"message_id" def:"false"`
+	// Pack many messages into one. A batch is sealed at the first limit that it reaches.
+	Batch *TopicBatch `key:"batch"`
+}
+
+// TopicBatch is the "batch" block of a topic.
+type TopicBatch struct {
+	// Where batches are published.
+	Topic string `key:"topic" def:"batch/{client_id}"`
+	// The most messages in a batch.
+	MaxMessages int `key:"max_messages" def:"60" min:"1"`
+	// The most bytes in a batch, before compression.
+	MaxBytes Size `key:"max_bytes" def:"64KiB" min:"1B" max:"16MiB"`
+	// The longest that a message waits for others.
+	MaxWait Duration `key:"max_wait" def:"1h" min:"1ms"`
+	// `msgpack` is compressed; `json` is a plain array of messages.
+	Format string `key:"format" def:"msgpack" enum:"msgpack,json"`
+}
+
+// Subscription is an item of "subscriptions".
+type Subscription struct {
+	// What `edgegw sub`, HTTP and Go know it by.
+	Name string `key:"name" required:"1"`
+	// Such as `cmd/{client_id}/valve`, or `$share/GROUP/...`.
+	Filter string `key:"filter" required:"1"`
+	// What is asked of the broker.
+	QoS int `key:"qos" def:"2" max:"2"`
+	// `local` takes what programs on the box publish.
+	Source string `key:"source" def:"broker" enum:"broker,local"`
+	// The handler, run without a shell. Without one, messages are pulled with `edgegw sub`, HTTP or Go.
+	Exec Command `key:"exec"`
+	// The time allowed for one delivery.
+	Timeout Duration `key:"timeout" def:"30s" min:"1ms"`
+	// `at_most_once` never repeats a delivery, for a command such as a reboot.
+	Delivery string `key:"delivery" def:"at_least_once" enum:"at_least_once,at_most_once"`
+	// The wait between attempts doubles from `min` to `max`.
+	Retry Retry `key:"retry"`
+	// Deliver several messages at a time.
+	Batch *DeliveryBatch `key:"batch"`
+	// The types that are delivered. Others become dead letters; a message with no type passes.
+	Accept []string `key:"accept"`
+	// Drop repeats, for a broker with no QoS 2.
+	Dedupe *Dedupe `key:"dedupe"`
+	// Where a message carries the date after which it must not run, in RFC 3339 or Unix seconds: `json:FIELD` or `property:NAME`.
+	Deadline string `key:"deadline"`
+	// Where replies go for requests that have no Response Topic.
+	ReplyTopic string `key:"reply_topic"`
+	// Past this backlog, new messages become dead letters.
+	MaxPending int `key:"max_pending" def:"10000" min:"1"`
+}
+
+// Retry is the "retry" block of a subscription.
+type Retry struct {
+	// Attempts before a dead letter, the first included.
+	Attempts int `key:"attempts" def:"5" min:"1"`
+	// The first wait.
+	Min Duration `key:"min" def:"1s" min:"1ms"`
+	// The longest wait.
+	Max Duration `key:"max" def:"5m" min:"1ms"`
+}
+
+// DeliveryBatch is the "batch" block of a subscription.
+type DeliveryBatch struct {
+	// The most messages in one delivery.
+	MaxMessages int `key:"max_messages" def:"50" min:"1"`
+	// The longest that a message waits for others.
+	MaxWait Duration `key:"max_wait" def:"1s"`
+}
+
+// Dedupe is the "dedupe" block of a subscription.
+type Dedupe struct {
+	// What identifies a message: `json:FIELD`, `property:NAME` or `correlation_data`.
+	Key string `key:"key" required:"1"`
+	// How long a key is remembered.
+	Window Duration `key:"window" def:"7d" min:"1ms"`
+}

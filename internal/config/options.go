@@ -1,0 +1,171 @@
+package config
+
+import (
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/edgegw/edgegw/modem"
+	"github.com/edgegw/edgegw/uplink"
+)
+
+// Uplink returns the client's options, without a Link or a Logger.
+func (c *Config) Uplink() uplink.Options {
+	b, k := c.Broker, c.Keepalive
+	o := uplink.Options{
+		DataDir:  string(c.DataDir),
+		ClientID: c.ClientID,
+		Broker: uplink.Broker{
+			URL:      b.URL,
+			Username: b.Username,
+			Password: string(b.Password),
+			TLSFiles: uplink.TLSFiles{
+				CAFile:     string(b.TLS.CAFile),
+				CertFile:   string(b.TLS.CertFile),
+				KeyFile:    string(b.TLS.KeyFile),
+				ServerName: b.TLS.ServerName,
+				ALPN:       b.TLS.ALPN,
+			},
+			SessionExpiry:     b.SessionExpiry.zeroForNever(),
+			ConnectTimeout:    time.Duration(b.ConnectTimeout),
+			AckTimeout:        time.Duration(b.AckTimeout),
+			MaxPacketSize:     int(b.MaxPacketSize),
+			MaxRate:           b.MaxRate,
+			AlwaysResubscribe: b.Resubscribe == "always",
+			Will:              b.Will.message(),
+			Birth:             b.Birth.message(),
+		},
+		Reconnect: uplink.Reconnect{Min: time.Duration(c.Reconnect.Min), Max: time.Duration(c.Reconnect.Max)},
+		Keepalive: uplink.Keepalive{
+			Min:        time.Duration(k.Min),
+			Max:        time.Duration(k.Max),
+			Timeout:    time.Duration(k.Timeout),
+			MaxSilence: time.Duration(k.MaxSilence),
+		},
+		Storage: uplink.Storage{
+			MaxSize:        int64(c.Storage.MaxSize),
+			DropOldest:     c.Storage.WhenFull == "drop_oldest",
+			MaxDeadLetters: c.Storage.MaxDeadLetters,
+		},
+		TrustSystemTime: c.Time.TrustSystem,
+		SetSystemTime:   c.Time.SetSystem,
+		Downlink:        c.LocalMQTT.Downlink,
+	}
+	if s := c.Schedule; s != nil {
+		o.Schedule = uplink.Schedule{Every: time.Duration(s.Every), Close: s.Connection == "close"}
+	}
+	if b := c.Budget; b != nil {
+		o.Budget = uplink.Budget{Monthly: int64(b.Monthly), ResetDay: b.ResetDay, Reserve: float64(b.Reserve) / 100}
+		if b.Reserve == 0 {
+			o.Budget.Reserve = -1
+		}
+	}
+	for _, t := range c.Topics {
+		o.Topics = append(o.Topics, t.options())
+	}
+	for _, s := range c.Subscriptions {
+		o.Subscriptions = append(o.Subscriptions, s.options())
+	}
+	return o
+}
+
+func (d Duration) zeroForNever() time.Duration {
+	if d == Never {
+		return 0
+	}
+	return time.Duration(d)
+}
+
+func qos(level int) uplink.QoS { return [...]uplink.QoS{uplink.QoS0, uplink.QoS1, uplink.QoS2}[level] }
+
+func (n *Notice) message() *uplink.Message {
+	if n == nil {
+		return nil
+	}
+	return &uplink.Message{Topic: n.Topic, Payload: []byte(n.Payload), QoS: qos(n.QoS), Retain: n.Retain}
+}
+
+func (t Topic) options() uplink.Topic {
+	o := uplink.Topic{
+		Filter:    t.Filter,
+		QoS:       qos(t.QoS),
+		Urgent:    t.Priority == "urgent",
+		Owner:     t.Owner,
+		Type:      t.Type,
+		Expiry:    t.Expiry.zeroForNever(),
+		Local:     t.Local,
+		MessageID: t.MessageID,
+	}
+	if b := t.Batch; b != nil {
+		o.Batch = &uplink.Batch{
+			Topic:       b.Topic,
+			MaxMessages: b.MaxMessages,
+			MaxBytes:    int(b.MaxBytes),
+			MaxWait:     time.Duration(b.MaxWait),
+			JSON:        b.Format == "json",
+		}
+	}
+	return o
+}
+
+func (s Subscription) options() uplink.Subscription {
+	o := uplink.Subscription{
+		Name:       s.Name,
+		Filter:     s.Filter,
+		QoS:        qos(s.QoS),
+		Local:      s.Source == "local",
+		Timeout:    time.Duration(s.Timeout),
+		AtMostOnce: s.Delivery == "at_most_once",
+		Retry:      uplink.Retry{Attempts: s.Retry.Attempts, Min: time.Duration(s.Retry.Min), Max: time.Duration(s.Retry.Max)},
+		Accept:     s.Accept,
+		Deadline:   s.Deadline,
+		ReplyTopic: s.ReplyTopic,
+		MaxPending: s.MaxPending,
+	}
+	if b := s.Batch; b != nil {
+		o.BatchSize, o.BatchWait = b.MaxMessages, time.Duration(b.MaxWait)
+	}
+	if d := s.Dedupe; d != nil {
+		o.DedupeKey, o.DedupeWindow = d.Key, time.Duration(d.Window)
+	}
+	return o
+}
+
+// ModemConfig returns the driver's config, without a Logger. Modem must be set.
+func (c *Config) ModemConfig() modem.Config {
+	m := c.Modem
+	o := modem.Config{
+		Port:              string(m.Port),
+		Baud:              m.Baud,
+		RTSCTS:            m.FlowControl == "rtscts",
+		Model:             m.Model,
+		HostSockets:       m.Sockets == "host",
+		APN:               m.APN,
+		Username:          m.Username,
+		Password:          string(m.Password),
+		PIN:               string(m.PIN),
+		RAT:               m.RAT,
+		Bands:             m.Bands,
+		Operator:          m.Operator,
+		Init:              m.Init,
+		EDRX:              time.Duration(m.EDRX),
+		WakeCommand:       m.WakeCommand,
+		PowerCycleCommand: m.PowerCycleCommand,
+		NTP:               c.Time.NTP,
+		State:             modem.StateFile(filepath.Join(string(c.DataDir), "modem.state")),
+	}
+	if p := m.PSM; p != nil {
+		o.PSM = &modem.PSM{TAU: time.Duration(p.TAU), Active: time.Duration(p.Active)}
+	}
+	return o
+}
+
+// AppOf names the app that a system user is on the socket, or returns "".
+func (c *Config) AppOf(uid uint32) string {
+	id := strconv.FormatUint(uint64(uid), 10)
+	if i := slices.IndexFunc(c.Apps, func(a App) bool { return a.uid == id }); i >= 0 {
+		return c.Apps[i].Name
+	}
+	return ""
+}

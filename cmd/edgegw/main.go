@@ -1,0 +1,173 @@
+// Edgegw carries messages between the programs on a box and an MQTT 5 broker,
+// over a cellular modem. See docs/commands.md, or run it with --help.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime/debug"
+
+	"github.com/spf13/cobra"
+
+	"github.com/edgegw/edgegw/internal/api"
+	"github.com/edgegw/edgegw/internal/config"
+)
+
+const (
+	exitFailed = 1
+	exitUsage  = 2
+	// exitConfig is EX_CONFIG of sysexits.h: a restart will not help.
+	exitConfig = 78
+)
+
+func main() {
+	// The live heap is a megabyte or two, so collecting often is cheap, and Go's
+	// default would let it idle at 4 MB.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(25)
+	}
+	os.Exit(execute(context.Background(), os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}
+
+// cli is what every command shares.
+type cli struct {
+	file           string
+	stdin          io.Reader
+	stdout, stderr io.Writer
+}
+
+// usageError is a mistake in the command line that cobra cannot see.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	c := &cli{stdin: stdin, stdout: stdout, stderr: stderr}
+	root := c.root()
+	root.SetArgs(args)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	// Whatever fails before a command's own code begins is wrong usage.
+	begun := false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := cmd.ValidateRequiredFlags()
+		begun = err == nil
+		return err
+	}
+	cmd, err := root.ExecuteContextC(ctx)
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, config.ErrInvalid):
+		fmt.Fprintln(stderr, err)
+		return exitConfig
+	case !begun || errors.As(err, new(usageError)):
+		fmt.Fprintf(stderr, "edgegw: %v\nSee \"%s --help\".\n", err, cmd.CommandPath())
+		return exitUsage
+	}
+	fmt.Fprintln(stderr, "edgegw:", err)
+	return exitFailed
+}
+
+func (c *cli) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "edgegw",
+		Short: "A durable MQTT 5 gateway for boxes on NB-IoT",
+		Long: `edgegw carries messages between the programs on this box and an MQTT 5 broker,
+over a link that is slow, metered and often down.
+
+Exit status: 0 done, 1 failed or refused, 2 wrong usage, 78 bad config.`,
+		Example: `  edgegw run --broker mqtt://127.0.0.1:1883 &
+  edgegw pub -t plants/1 -m '{"moisture":41}'
+  edgegw status`,
+		Version:           versionLine(),
+		RunE:              needCommand,
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
+	}
+	root.PersistentFlags().StringVarP(&c.file, "config", "c", "", "the config `FILE` (default $"+config.FileVariable+", else "+config.DefaultFile+")")
+	root.AddCommand(
+		c.runCommand(),
+		c.checkCommand(),
+		c.pubCommand(),
+		c.subCommand(),
+		c.statusCommand(),
+		c.flushCommand(),
+		c.deadCommand(),
+		c.doctorCommand(),
+		c.atCommand(),
+		c.versionCommand(),
+	)
+	return root
+}
+
+// needCommand is the action of a command that only groups others.
+func needCommand(cmd *cobra.Command, _ []string) error {
+	var names []string
+	for _, sub := range cmd.Commands() {
+		if sub.IsAvailableCommand() {
+			names = append(names, sub.Name())
+		}
+	}
+	return usagef("name one of the commands %v", names)
+}
+
+// takes checks that a command has its one argument.
+func takes(what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) != 1 || args[0] == "" {
+			return fmt.Errorf("%s takes one argument: %s", cmd.Name(), what)
+		}
+		return nil
+	}
+}
+
+// flagsOnly refuses arguments.
+func flagsOnly(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return fmt.Errorf("%s takes only flags, and got %.40q; name a config with -c, and quote a value that has spaces", cmd.Name(), args[0])
+	}
+	return nil
+}
+
+// gateway finds the running gateway, with none of the config's secrets.
+func (c *cli) gateway() (api.Client, error) {
+	cfg, err := config.Peek(config.Source{File: c.file})
+	if err != nil {
+		return api.Client{}, err
+	}
+	return api.Client{Socket: string(cfg.API.Socket)}, nil
+}
+
+// withGateway makes the action of a command that talks to the running gateway.
+func (c *cli) withGateway(do func(cmd *cobra.Command, gw api.Client, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		gw, err := c.gateway()
+		if err != nil {
+			return err
+		}
+		return do(cmd, gw, args)
+	}
+}
+
+// durationFlag is written as in the config file.
+type durationFlag config.Duration
+
+func (d *durationFlag) Set(text string) error {
+	parsed, err := config.ParseDuration(text)
+	*d = durationFlag(parsed)
+	return err
+}
+
+func (d *durationFlag) String() string {
+	if *d == 0 {
+		return "0"
+	}
+	return config.Duration(*d).String()
+}
+
+func (*durationFlag) Type() string { return "DURATION" }

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+
+	"github.com/edgegw/edgegw/internal/api"
+	"github.com/edgegw/edgegw/internal/msgjson"
+	"github.com/edgegw/edgegw/internal/topic"
+)
+
+func (c *cli) pubCommand() *cobra.Command {
+	var (
+		m                  msgjson.Message
+		qos                int
+		text, file         string
+		whole, lines, null bool
+	)
+	cmd := &cobra.Command{
+		Use:   "pub -t TOPIC (-m TEXT | -f FILE | -s | -l | -n)",
+		Short: "Publish through the running gateway",
+		Long: `Publish through the running gateway. Exit status 0 means that the message is on
+flash; it is sent when the link allows.`,
+		Example: `  edgegw pub -t plants/1 -m '{"moisture":41}'
+  read-sensor | edgegw pub -t plants/1 -q 2 -l
+  edgegw pub -t meters/day -f day.csv --key 2026-03-14`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			sources := 0
+			for _, given := range []bool{cmd.Flags().Changed("message"), cmd.Flags().Changed("file"), whole, lines, null} {
+				if given {
+					sources++
+				}
+			}
+			switch {
+			case len(args) > 0:
+				return flagsOnly(cmd, args)
+			case sources != 1:
+				return usagef("give the payload with one of -m, -f, -s, -l and -n")
+			case qos < 0 || qos > 2:
+				return usagef("-q is %d, and must be 0, 1 or 2", qos)
+			case cmd.Flags().Changed("key") && !validKey(m.Key):
+				return usagef("--key must be printable text that is not empty, with no space at either end")
+			}
+			return nil
+		},
+		RunE: c.withGateway(func(cmd *cobra.Command, gw api.Client, _ []string) (err error) {
+			if err := topic.CheckName(m.Topic); err != nil { // now, not at the first line of a slow pipe
+				return fmt.Errorf("invalid topic %.60q: %w", m.Topic, err)
+			}
+			if cmd.Flags().Changed("qos") {
+				m.QoS = &qos
+			}
+			switch {
+			case lines:
+				return gw.PublishLines(cmd.Context(), m, c.stdin)
+			case whole:
+				m.PayloadBase64, err = readPayload(c.stdin)
+			case cmd.Flags().Changed("file"):
+				m.PayloadBase64, err = readPayloadFile(file)
+			default:
+				m.Payload = &text
+			}
+			if err != nil {
+				return err
+			}
+			return gw.Publish(cmd.Context(), m)
+		}),
+	}
+	f := cmd.Flags()
+	f.StringVarP(&m.Topic, "topic", "t", "", "the `TOPIC`")
+	f.IntVarP(&qos, "qos", "q", 0, "the QoS, `N` = 0, 1 or 2 (default the topic's, else 1)")
+	f.BoolVarP(&m.Retain, "retain", "r", false, "ask the broker to keep the message for new subscribers")
+	f.StringVarP(&text, "message", "m", "", "send this `TEXT`")
+	f.StringVarP(&file, "file", "f", "", "send this `FILE` as one message")
+	f.BoolVarP(&whole, "stdin-file", "s", false, "send all of stdin as one message")
+	f.BoolVarP(&lines, "stdin-line", "l", false, "send each line of stdin that is not empty, in order")
+	f.BoolVarP(&null, "null-message", "n", false, "send an empty message")
+	f.StringVar(&m.Key, "key", "", "store nothing if this `KEY` was published in the last 7 days")
+	_ = cmd.MarkFlagRequired("topic")
+	return cmd
+}
+
+// validKey reports whether an HTTP header carries key unchanged.
+func validKey(key string) bool {
+	return key != "" && key == strings.TrimSpace(key) && utf8.ValidString(key) && !strings.ContainsFunc(key, unicode.IsControl)
+}
+
+func readPayloadFile(name string) ([]byte, error) {
+	f, err := os.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return readPayload(f)
+}
+
+// readPayload stops just past the highest limit there is, which the gateway then refuses.
+func readPayload(r io.Reader) ([]byte, error) {
+	return io.ReadAll(io.LimitReader(r, api.MaxPayload+1))
+}

@@ -1,0 +1,123 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/edgegw/edgegw"
+	"github.com/edgegw/edgegw/internal/buildinfo"
+	"github.com/edgegw/edgegw/internal/config"
+)
+
+func (c *cli) runCommand() *cobra.Command {
+	var broker string
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Run the gateway",
+		Long: `Run the gateway. SIGHUP reloads the config. SIGTERM or Ctrl-C lets running
+handlers finish and disconnects cleanly; a second one stops at once.`,
+		Example: `  edgegw run -c edgegw.yaml
+  edgegw run --broker mqtt://127.0.0.1:1883`,
+		Args: flagsOnly,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return run(cmd.Context(), edgegw.Options{File: c.file, BrokerURL: broker})
+		},
+	}
+	cmd.Flags().StringVar(&broker, "broker", "", "the broker's `URL`, in place of broker.url; no file is needed then")
+	return cmd
+}
+
+func run(ctx context.Context, opts edgegw.Options) error {
+	// Signals are caught before Open, which can be slow, so that an early SIGHUP
+	// does not kill. A log reader that goes away must not either.
+	reloads, stops := make(chan os.Signal, 1), make(chan os.Signal, 2)
+	signal.Notify(reloads, syscall.SIGHUP)
+	signal.Notify(stops, syscall.SIGTERM, os.Interrupt)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	defer signal.Stop(stops)
+
+	gw, err := edgegw.Open(ctx, opts)
+	if err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	go func() {
+		for ctx.Err() == nil {
+			select {
+			case <-reloads:
+				_ = gw.Reload(ctx) // which logs its result
+			case <-ctx.Done():
+			}
+		}
+	}()
+	ended := make(chan error, 1)
+	go func() { ended <- errors.Join(gw.Run(ctx), gw.Close()) }()
+	for {
+		select {
+		case err := <-ended:
+			return err
+		case <-stops:
+			if ctx.Err() != nil {
+				return errors.New("stopped at once by a second signal; a message whose handler was running will come again")
+			}
+			stop()
+		}
+	}
+}
+
+func (c *cli) checkCommand() *cobra.Command {
+	var show bool
+	cmd := &cobra.Command{
+		Use:   "check",
+		Short: "Check the config and the files that it names",
+		Long: `Check the config and the files that it names, and list every fault with its line.
+It touches neither the modem nor the store, so it is safe beside a running gateway.`,
+		Example: `  edgegw check -c edgegw.yaml
+  edgegw check --print`,
+		Args: flagsOnly,
+		RunE: func(*cobra.Command, []string) error {
+			cfg, err := config.Load(config.Source{File: c.file})
+			if err != nil {
+				return err
+			}
+			for _, w := range cfg.Warnings {
+				fmt.Fprintln(c.stderr, "warning:", w)
+			}
+			out := []byte(cfg.File + ": ok\n")
+			if show {
+				if out, err = cfg.YAML(); err != nil {
+					return err
+				}
+			}
+			_, err = c.stdout.Write(out)
+			return err
+		},
+	}
+	cmd.Flags().BoolVar(&show, "print", false, "print the effective config, with secrets masked")
+	return cmd
+}
+
+func (c *cli) versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "version",
+		Short:   "Print the version and the commit",
+		Example: "  edgegw version",
+		Args:    flagsOnly,
+		RunE: func(*cobra.Command, []string) error {
+			_, err := fmt.Fprintln(c.stdout, "edgegw", versionLine())
+			return err
+		},
+	}
+}
+
+func versionLine() string {
+	return fmt.Sprintf("%s, commit %s, %s %s/%s", buildinfo.Version(), buildinfo.Commit(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}

@@ -1,0 +1,132 @@
+// Package edgegw opens a whole gateway from its YAML file: the modem, the MQTT
+// session, the exec handlers and the socket that the commands talk to. The
+// edgegw command is built on it, and so can a program with handlers of its own be.
+//
+// A program that wants no file uses package uplink directly.
+package edgegw
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/edgegw/edgegw/internal/api"
+	"github.com/edgegw/edgegw/internal/config"
+	"github.com/edgegw/edgegw/internal/logging"
+	"github.com/edgegw/edgegw/modem"
+	"github.com/edgegw/edgegw/uplink"
+)
+
+// ErrConfig matches an error that is the config's fault. Its text lists every
+// fault, one a line.
+var ErrConfig = config.ErrInvalid
+
+// Options says what to open. The zero value opens the box's usual config.
+type Options struct {
+	// File defaults to $EDGEGW_CONFIG, and that to /etc/edgegw/edgegw.yaml.
+	File string
+	// BrokerURL replaces broker.url. With it, the default file need not exist.
+	BrokerURL string
+	// Logger replaces the log that the file describes, which goes to stderr.
+	Logger *slog.Logger
+	// Passive only connects and serves the socket. No exec handler or other
+	// service starts, and what arrives is kept for a later run.
+	Passive bool
+}
+
+// Gateway is an open gateway. Its methods are safe for concurrent use.
+type Gateway struct {
+	opts   Options
+	log    *logging.Log
+	logger *slog.Logger
+	client *uplink.Client
+	// config is what is in force. Neither it nor what it points to is modified.
+	config atomic.Pointer[config.Config]
+	// modem is nil on a box that uses the host's network.
+	modem    atomic.Pointer[modem.Modem]
+	handlers *handlers
+	services []service
+
+	// mu serialises changes of config, and guards the fields below.
+	mu sync.Mutex
+	// overlay is the YAML laid over the file, if any.
+	overlay []byte
+	closed  bool
+}
+
+// Open reads the config, opens the store and the modem, and starts to serve the
+// socket. Publishing works from then on; Run connects and delivers.
+func Open(ctx context.Context, opts Options) (*Gateway, error) {
+	g := &Gateway{opts: opts, log: logging.New(os.Stderr), logger: opts.Logger}
+	if g.logger == nil {
+		g.logger = g.log.Logger()
+	}
+	g.handlers = &handlers{g: g, attached: map[string]attachment{}}
+	cfg, err := g.load(g.overlay)
+	if err != nil {
+		return nil, err
+	}
+	// The store's lock is the guard. This look spares the other gateway's modem.
+	if api.Answers(ctx, string(cfg.API.Socket)) {
+		return nil, fmt.Errorf("another edgegw is already running on %s; stop it, or give this one its own data_dir and socket", cfg.API.Socket)
+	}
+	g.adopt(cfg)
+	g.logWarnings(cfg)
+	if err := g.open(ctx, cfg); err != nil {
+		return nil, errors.Join(err, g.Close())
+	}
+	return g, nil
+}
+
+func (g *Gateway) open(ctx context.Context, cfg *config.Config) (err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if err := g.replaceModem(cfg); err != nil {
+		return err
+	}
+	if g.client, err = uplink.Open(ctx, g.uplinkOptions(cfg)); err != nil {
+		return err
+	}
+	if err := g.handlers.attach(cfg); err != nil {
+		return err
+	}
+	g.services = g.newServices()
+	return g.applyServices(cfg)
+}
+
+// Client publishes, reports the status, and attaches Go handlers to those of the
+// file's subscriptions that have no exec. Running, reconfiguring and closing it
+// are the Gateway's job.
+func (g *Gateway) Client() *uplink.Client { return g.client }
+
+// Run connects and delivers until ctx ends. Then it lets running handlers
+// finish, disconnects cleanly and returns nil.
+func (g *Gateway) Run(ctx context.Context) error { return g.client.Run(ctx) }
+
+// Close releases the socket, the store and the modem. Call it after Run has returned.
+func (g *Gateway) Close() error {
+	g.mu.Lock()
+	closed := g.closed
+	g.closed = true
+	g.mu.Unlock()
+	if closed {
+		return nil
+	}
+	for _, s := range slices.Backward(g.services) {
+		s.close()
+	}
+	var err error
+	if g.client != nil {
+		err = g.client.Close()
+	}
+	if m := g.modem.Swap(nil); m != nil {
+		err = errors.Join(err, m.Close())
+	}
+	g.log.Flush()
+	return err
+}

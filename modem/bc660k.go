@@ -28,7 +28,7 @@ func (b bc660k) hear(line string) bool {
 	switch {
 	case line == at.Overlong: // it may have been data
 		for _, c := range b.d.conns {
-			c.fail(errDataLost)
+			c.fail(linkDown{errDataLost})
 		}
 	case strings.HasPrefix(line, `+QIURC: "recv"`):
 		b.pushed(at.Split(line))
@@ -48,7 +48,7 @@ func (b bc660k) pushed(f at.Fields) {
 	}
 	data, err := hex.DecodeString(f.Text(len(f) - 1))
 	if err != nil || len(f) < 3 || f.Int(len(f)-1) >= 0 || len(f) > 3 && f.Int(2) != len(data) {
-		c.fail(errDataLost)
+		c.fail(linkDown{errDataLost})
 		return
 	}
 	b.d.received(c, data)

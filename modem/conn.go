@@ -144,7 +144,7 @@ func (c *conn) Write(p []byte) (n int, err error) {
 			return n, c.opError("write", err)
 		}
 		if c.suspended {
-			c.failLocked(errAsleep)
+			c.failLocked(linkDown{errAsleep})
 		}
 		if c.writeErr != nil {
 			return n, c.writeErr
@@ -214,6 +214,12 @@ func (c *conn) SetWriteDeadline(t time.Time) error {
 	c.update(func() { c.writeDeadline = t })
 	return nil
 }
+
+// linkDown marks the loss of a connection to the module or the radio link, for which no NAT or server is to blame.
+type linkDown struct{ error }
+
+func (linkDown) LinkDown() bool  { return true }
+func (e linkDown) Unwrap() error { return e.error }
 
 // fail ends both directions. What was received before can still be read.
 func (c *conn) fail(cause error) { c.update(func() { c.failLocked(cause) }) }

@@ -165,7 +165,7 @@ func (m *Modem) dialHost(ctx context.Context, network, address string) (net.Conn
 		return nil, err
 	}
 	// The kernel does not learn that the bearer has gone.
-	return hostConn{c.(*net.TCPConn), context.AfterFunc(bearer, func() { c.Close() })}, nil
+	return hostConn{c.(*net.TCPConn), bearer, context.AfterFunc(bearer, func() { c.Close() })}, nil
 }
 
 func hostOutcome(err error) error {
@@ -195,7 +195,26 @@ func hasRoute() bool {
 
 type hostConn struct {
 	*net.TCPConn
+	bearer  context.Context
 	unwatch func() bool
+}
+
+func (c hostConn) Read(p []byte) (int, error) {
+	n, err := c.TCPConn.Read(p)
+	return n, c.explain(err)
+}
+
+func (c hostConn) Write(p []byte) (int, error) {
+	n, err := c.TCPConn.Write(p)
+	return n, c.explain(err)
+}
+
+// explain gives the cause if it was the loss of the bearer that closed the connection.
+func (c hostConn) explain(err error) error {
+	if errors.Is(err, net.ErrClosed) && c.bearer.Err() != nil {
+		return linkDown{context.Cause(c.bearer)}
+	}
+	return err
 }
 
 func (c hostConn) Close() error {

@@ -48,7 +48,7 @@ type driver struct {
 	suspended []*conn // lost in sleep, and not yet told
 	nextID    int
 	bearer    context.Context // ends when connections are lost
-	endConns  context.CancelFunc
+	endConns  context.CancelCauseFunc
 	release   release
 
 	marks    marks
@@ -73,7 +73,7 @@ var stageWords = map[Stage]string{
 
 func newDriver(ctx context.Context, m *Modem, host host) *driver {
 	d := &driver{m: m, cfg: m.cfg, log: m.cfg.Logger, host: host, ctx: ctx, status: m.Status()}
-	d.bearer, d.endConns = context.WithCancel(ctx)
+	d.bearer, d.endConns = context.WithCancelCause(ctx)
 	d.dialect = standard{d}
 	d.loadMarks()
 	return d

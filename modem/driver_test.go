@@ -79,6 +79,22 @@ func TestUnannouncedSleepIsNoFault(t *testing.T) {
 	})
 }
 
+func TestOnlyTheModulesOwnLossesAreLinkDown(t *testing.T) {
+	for urc, down := range map[string]bool{"RDY": true, `+QIURC: "pdpdeact",1`: true, "+CEREG: 3": true, "PSM POWER DOWN": true, `+QIURC: "closed",0`: false} {
+		inBox(t, func(b *box) {
+			b.start()
+			c, _ := b.dial()
+			b.answer("AT+CEREG?", "+CEREG: 5,3", "OK")
+			b.say(urc)
+			_, err := c.Write([]byte("x"))
+			var link interface{ LinkDown() bool }
+			if err == nil || (errors.As(err, &link) && link.LinkDown()) != down {
+				b.Errorf("after %s: %v", urc, err)
+			}
+		})
+	}
+}
+
 func TestWakePinIsLeftAloneDuringARestart(t *testing.T) {
 	inBox(t, func(b *box) {
 		b.cfg.WakeCommand = []string{"wake"}

@@ -43,6 +43,7 @@ type Modem struct {
 	changed chan struct{} // closed and replaced when status.Stage changes
 	waiters int           // callers in Ready, for whom a sleeping module is woken
 	idle    bool          // Idle was called and not yet acted on
+	closing bool          // Close was called
 	sockets int           // open on the module
 }
 
@@ -77,6 +78,7 @@ func open(cfg Config, host host) (*Modem, error) {
 func (m *Modem) Close() error {
 	m.mu.Lock()
 	sockets := m.sockets
+	m.closing = true
 	m.mu.Unlock()
 	if sockets > 0 {
 		ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
@@ -116,8 +118,11 @@ func (m *Modem) Ready(ctx context.Context) error {
 	m.kick()
 	for {
 		m.mu.Lock()
-		status, changed := m.status, m.changed
+		status, changed, closing := m.status, m.changed, m.closing
 		m.mu.Unlock()
+		if closing {
+			return ErrClosed
+		}
 		if status.Stage == StageReady {
 			return nil
 		}
@@ -141,7 +146,9 @@ func (m *Modem) Ready(ctx context.Context) error {
 //	Unacked(context.Context) (int, error)
 //
 // which counts the bytes written that the peer has not acknowledged, or returns
-// errors.ErrUnsupported if the module cannot tell.
+// errors.ErrUnsupported if the module cannot tell. When the module or the radio
+// link ends the connection, errors.As finds in the error a method LinkDown() bool
+// that returns true.
 func (m *Modem) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()

@@ -126,7 +126,7 @@ func (d *driver) send(c *conn, closed bool) {
 		c.readable, c.peerClosed = true, true
 		d.checkNow = true
 	case err != nil:
-		c.fail(err)
+		c.fail(linkDown{err})
 	case stalled > stallLimit || closed && stalled > linger:
 		c.fail(errors.New("the module's send buffer stays full"))
 	default:
@@ -145,7 +145,7 @@ func (d *driver) receive(c *conn) {
 		c.readable = c.readable || more || last
 	case d.setback != nil && d.setback.stage != StageRegistration:
 		if err != nil && at.Refused(err) == nil && d.setback.stage != StageAsleep {
-			c.fail(err)
+			c.fail(linkDown{err})
 		}
 	case err == nil && last, at.Refused(err) != nil && c.peerClosed:
 		c.update(func() {
@@ -158,7 +158,7 @@ func (d *driver) receive(c *conn) {
 		c.fail(fmt.Errorf("%w (%w)", syscall.ECONNRESET, err))
 		d.checkNow = true
 	case err != nil:
-		c.fail(err)
+		c.fail(linkDown{err})
 	}
 }
 
@@ -219,10 +219,10 @@ func (d *driver) forget(c *conn) {
 // dropConns fails every connection. Where the module has not restarted, their
 // sockets stay listed until the pump has closed them.
 func (d *driver) dropConns(cause error) {
-	d.endConns()
-	d.bearer, d.endConns = context.WithCancel(d.ctx)
+	d.endConns(cause)
+	d.bearer, d.endConns = context.WithCancelCause(d.ctx)
 	for _, c := range d.conns {
-		c.fail(cause)
+		c.fail(linkDown{cause})
 	}
 	d.failSuspended()
 }
@@ -233,7 +233,7 @@ func (d *driver) suspendConns() {
 	for _, c := range d.conns {
 		c.update(func() {
 			if c.suspended = true; c.tx.Len() > 0 {
-				c.failLocked(errAsleep)
+				c.failLocked(linkDown{errAsleep})
 			}
 		})
 	}
@@ -242,7 +242,7 @@ func (d *driver) suspendConns() {
 
 func (d *driver) failSuspended() {
 	for _, c := range d.suspended {
-		c.fail(errAsleep)
+		c.fail(linkDown{errAsleep})
 	}
 	d.suspended = nil
 }

@@ -14,8 +14,10 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/edgegw/edgegw/internal/api"
+	"github.com/edgegw/edgegw/internal/buildinfo"
 	"github.com/edgegw/edgegw/internal/config"
 	"github.com/edgegw/edgegw/internal/logging"
 	"github.com/edgegw/edgegw/modem"
@@ -76,7 +78,12 @@ func Open(ctx context.Context, opts Options) (*Gateway, error) {
 		return nil, fmt.Errorf("another edgegw is already running on %s; stop it, or give this one its own data_dir and socket", cfg.API.Socket)
 	}
 	g.adopt(cfg)
+	g.logger.Info("starting", "version", buildinfo.Version(), "config", cfg.File, "data_dir", cfg.DataDir)
 	g.logWarnings(cfg)
+	var dir syscall.Stat_t
+	if syscall.Stat(string(cfg.DataDir), &dir) == nil && dir.Uid != 0 && os.Geteuid() == 0 {
+		g.logger.Warn("running as root in another user's data_dir; that user cannot read the files made now", "owner", dir.Uid)
+	}
 	if err := g.open(ctx, cfg); err != nil {
 		return nil, errors.Join(err, g.Close())
 	}

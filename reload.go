@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net"
 	"reflect"
+	"time"
 
 	"github.com/edgegw/edgegw/internal/config"
 	"github.com/edgegw/edgegw/modem"
@@ -70,6 +72,13 @@ func (g *Gateway) apply(ctx context.Context, cfg *config.Config) error {
 		return err
 	}
 	if !reflect.DeepEqual(old.Modem, cfg.Modem) || old.Time.NTP != cfg.Time.NTP {
+		// Leave the broker in good order while the old modem still works, or it
+		// would publish the will.
+		parked := g.uplinkOptions(old)
+		parked.Link = noLink{}
+		if err := g.client.Reconfigure(ctx, parked); err != nil {
+			g.logger.Warn("changing the modem without a clean disconnect", "error", err)
+		}
 		if err := g.replaceModem(cfg); err != nil {
 			return err
 		}
@@ -110,6 +119,21 @@ func (g *Gateway) replaceModem(cfg *config.Config) error {
 	g.modem.Store(m)
 	return err
 }
+
+// noLink stands in between two modems. It is never ready, so nothing else is asked of it.
+type noLink struct{}
+
+func (noLink) Ready(ctx context.Context) error {
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+func (noLink) DialContext(context.Context, string, string) (net.Conn, error) {
+	return nil, net.ErrClosed
+}
+func (noLink) Time(context.Context) (time.Time, error) { return time.Time{}, net.ErrClosed }
+func (noLink) Network() string                         { return "" }
+func (noLink) Idle()                                   {}
 
 // uplinkOptions is where the gateway adds to what the file asks of the client.
 func (g *Gateway) uplinkOptions(cfg *config.Config) uplink.Options {

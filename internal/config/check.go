@@ -110,11 +110,6 @@ func (l *loader) fitDefaults() {
 		r := &c.Subscriptions[i].Retry
 		fit(item("subscriptions", i)+".retry", &r.Min, &r.Max)
 	}
-	for i, t := range c.Topics {
-		if t.Batch != nil && !l.given(item("topics", i)+".batch.max_bytes") {
-			t.Batch.MaxBytes = min(t.Batch.MaxBytes, c.Broker.MaxPacketSize/2)
-		}
-	}
 }
 
 // adopt places the faults that uplink and modem find on their lines.

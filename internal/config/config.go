@@ -102,7 +102,7 @@ type Broker struct {
 	// How long an ack may be overdue, counted from the last progress.
 	AckTimeout Duration `key:"ack_timeout" def:"2m" min:"1ms"`
 	// The largest message in either direction, with its topic and properties.
-	MaxPacketSize Size `key:"max_packet_size" def:"256KiB" min:"1B" max:"16MiB"`
+	MaxPacketSize Size `key:"max_packet_size" def:"256KiB" min:"128B" max:"16MiB"`
 	// Publishes a second, for a broker that drops a fast backlog. 0 is no limit.
 	MaxRate float64 `key:"max_rate" def:"0"`
 	// `always` is for a broker that says it kept the session and has dropped its subscriptions.
@@ -198,7 +198,7 @@ type PSM struct {
 // Keepalive is the "keepalive" block.
 type Keepalive struct {
 	// The shortest interval.
-	Min Duration `key:"min" def:"1m" min:"1ms"`
+	Min Duration `key:"min" def:"1m" min:"1s"`
 	// The longest interval; 0 never pings. Under a schedule the default is at least 1.25 times `every`.
 	Max Duration `key:"max" def:"2h" never:"1"`
 	// The wait for a ping's answer.
@@ -210,7 +210,7 @@ type Keepalive struct {
 // Schedule is the "schedule" block.
 type Schedule struct {
 	// The time between windows.
-	Every Duration `key:"every" required:"1" min:"1ms"`
+	Every Duration `key:"every" required:"1" min:"1s"`
 	// `close` disconnects between windows.
 	Connection string `key:"connection" def:"keep" enum:"keep,close"`
 }
@@ -228,7 +228,7 @@ type Budget struct {
 // Storage is the "storage" block.
 type Storage struct {
 	// The most that is stored. A tenth is kept for messages from the broker.
-	MaxSize Size `key:"max_size" def:"64MiB" min:"1B"`
+	MaxSize Size `key:"max_size" def:"64MiB" min:"32KiB"`
 	// Whether a full store refuses a new message, or drops the oldest for it.
 	WhenFull string `key:"when_full" def:"reject" enum:"reject,drop_oldest"`
 	// Past this many the oldest are dropped, and counted in `status`.
@@ -315,9 +315,9 @@ type TopicBatch struct {
 	// Where batches are published.
 	Topic string `key:"topic" def:"batch/{client_id}"`
 	// The most messages in a batch.
-	MaxMessages int `key:"max_messages" def:"60" min:"1"`
+	MaxMessages int `key:"max_messages" def:"60" min:"1" max:"10000"`
 	// The most bytes in a batch, before compression.
-	MaxBytes Size `key:"max_bytes" def:"64KiB" min:"1B" max:"16MiB"`
+	MaxBytes Size `key:"max_bytes" def:"64KiB" min:"1B" max:"4MiB"`
 	// The longest that a message waits for others.
 	MaxWait Duration `key:"max_wait" def:"1h" min:"1ms"`
 	// `msgpack` is compressed; `json` is a plain array of messages.
@@ -369,7 +369,7 @@ type Retry struct {
 // DeliveryBatch is the "batch" block of a subscription.
 type DeliveryBatch struct {
 	// The most messages in one delivery.
-	MaxMessages int `key:"max_messages" def:"50" min:"1"`
+	MaxMessages int `key:"max_messages" def:"50" min:"1" max:"1000"`
 	// The longest that a message waits for others.
 	MaxWait Duration `key:"max_wait" def:"1s"`
 }

@@ -50,7 +50,7 @@ func syntaxFault(file string, data []byte, err error) Fault {
 		line = 1 + bytes.Count(data[:load.Mark.Index], []byte("\n"))
 		message += "; save the file as UTF-8"
 	}
-	// The hints look only for ASCII, which in UTF-16 differs by zero bytes.
+	// Most hints look for ASCII, which in UTF-16 differs by zero bytes.
 	lines := strings.Split(strings.ReplaceAll(string(data), "\x00", ""), "\n")
 	text := func(n int) string {
 		if n < 1 || n > len(lines) {
@@ -63,6 +63,8 @@ func syntaxFault(file string, data []byte, err error) Fault {
 	switch indent := at[:len(at)-len(strings.TrimLeft(at, " \t"))]; {
 	case strings.Contains(indent, "\t"):
 		message = "this line is indented with a tab; YAML takes only spaces"
+	case strings.Contains(text(line-1)+at, "\u00a0"):
+		message += "; this line or the one before has a no-break space, as text from a web page may; retype it"
 	case strings.Contains(at, "{client_id}") || strings.Contains(at, "{cert_cn}") || strings.Contains(at, "${"):
 		message += "; put quotes around a value that has { in it"
 	case value != "" && strings.Contains("@%`!&|>", value[:1]):

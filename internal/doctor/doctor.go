@@ -76,9 +76,9 @@ type Exam struct {
 
 // finding is how far the gateway has come.
 type finding struct {
-	at              layer
-	problem, cure   string
-	failed, certain bool
+	at            layer
+	problem, cure string
+	failed        bool
 }
 
 // Run returns nil if the gateway logs in, and otherwise names the layer that failed.
@@ -112,7 +112,7 @@ func (e Exam) Run(ctx context.Context) error {
 			f.problem = fmt.Sprintf("not passed within %v: %s", config.Duration(e.Timeout), f.problem)
 			f.cure = cmp.Or(f.cure, "run the doctor again with a longer --timeout, and read the gateway's log")
 		}
-		for ; next < f.at && (f.certain || f.failed || next <= bearer); next++ {
+		for ; next < f.at && (f.at == done || f.failed || next <= bearer); next++ {
 			mark, detail := describe(next, status)
 			fmt.Fprintf(e.Results, "%-5s %-13v %s\n", mark, next, detail)
 		}
@@ -145,7 +145,7 @@ func (e Exam) Run(ctx context.Context) error {
 // modem resolves and connects in one step and the clock is tested within TLS.
 func assess(before, now api.Status) finding {
 	if now.Connected || now.Connections > before.Connections {
-		return finding{at: done, certain: true}
+		return finding{at: done}
 	}
 	m := now.Modem
 	if at, ok := modemLayers[m.Stage]; ok {

@@ -1,0 +1,182 @@
+package cli
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/edgegw/edgegw/hw-test/internal/broker"
+	"github.com/edgegw/edgegw/hw-test/internal/rig"
+)
+
+func TestWithNoGatewayRunning(t *testing.T) {
+	t.Parallel()
+	g := rig.NewGateway(t, offline(t)+"  password: hunter2\n"+local)
+	for _, line := range []string{"pub -t a -m b", "sub here", "status", "flush", "dead list", "dead retry --all"} {
+		fails(t, g.Try("", strings.Fields(line)...), 1, "not running", "edgegw run", socketOf(g))
+	}
+	for _, line := range []string{
+		"", "publish", "pub -m b", "pub -t a", "pub -t a -m b -l", "pub -t a -m b c", "pub -t a -m b -q 3", "pub -t a -m b --key=", "sub", "sub here -C 0",
+		"sub here -W soon", "status --yaml", "dead", "dead purge", "dead drop", "dead drop 1 --all", "at", "run edgegw.yaml",
+	} {
+		fails(t, g.Try("", strings.Fields(line)...), 2, "--help")
+	}
+	for _, command := range []string{"run", "check", "pub", "sub", "status", "flush", "dead", "doctor", "at", "version"} {
+		contains(t, g.Run("", command, "--help"), "Examples:", "edgegw "+command)
+	}
+	contains(t, g.Run("", "version"), "commit ")
+	contains(t, g.Run("", "check"), ": ok")
+	contains(t, g.Run("", "check", "--print"), "max_packet_size: 256KiB", "password: '********'")
+	fails(t, g.Try("", "at", "AT"), 78, "modem.port")
+	fails(t, g.Try("", "status", "-c", filepath.Join(g.Dir, "gone.yaml")), 78, "gone.yaml", "no such file")
+
+	g.SetConfig("broker: {url: 'http://b'}\nlogs: {}\n")
+	for _, command := range []string{"run", "check", "doctor"} {
+		fails(t, g.Try("", command), 78, "line 1: broker.url", `line 2: unknown key "logs"`)
+	}
+	if _, err := os.Stat(filepath.Join(g.Dir, "data")); err == nil {
+		t.Error("data_dir was made, though no gateway started")
+	}
+}
+
+func TestPubAndSub(t *testing.T) {
+	t.Parallel()
+	g := rig.NewGateway(t, offline(t)+"  password: ${BROKER_PASSWORD}\n"+local)
+	g.Env = []string{"BROKER_PASSWORD=hunter2"}
+	g.Start()
+	g.Env = nil // the commands need no secret
+
+	g.Run("\ufeffone\r\n\r\n\n two \r\nthree", "pub", "-t", "here/a", "-l")
+	g.Run("four\nfive", "pub", "-t", "here/a", "-s")
+	g.Run("", "pub", "-t", "here/a", "-n")
+	for range 2 {
+		g.Run("", "pub", "-t", "here/a", "-m", "once", "--key", "k é")
+	}
+	g.Run("a\nb\n", "pub", "-t", "here/a", "-l", "--key", "day")
+	g.Run("a\n\nb\nc\n", "pub", "-t", "here/a", "-l", "--key", "day")
+	equal(t, "first", g.Run("", "sub", "here", "-C", "1"), "one\n")
+	equal(t, "rest", g.Run("", "sub", "here", "-C", "8"), " two \nthree\nfour\nfive\n\nonce\na\nb\nc\n")
+	equal(t, "nothing more", g.Run("", "sub", "here", "-W", "0"), "")
+	fails(t, g.Try("", "sub", "here", "-C", "1", "-W", "0.2"), 1, "0 of 1")
+
+	g.Run("", "pub", "-t", "here/a b&c", "-f", write(t, g.Dir, "binary", "\xff\x00"))
+	// A message that could not be written is not acknowledged.
+	r, w, err := os.Pipe()
+	must(t, err)
+	must(t, r.Close())
+	defer w.Close()
+	closed := g.Command(t.Context(), "sub", "here")
+	closed.Stdout = w
+	_ = closed.Run()
+	equal(t, "exit status with a closed stdout", closed.ProcessState.ExitCode(), 1)
+	m := decode[map[string]any](t, g.Run("", "sub", "here", "-C", "1", "--json"))
+	equal(t, "message", fmt.Sprintln(m["topic"], m["payload_base64"], m["payload"], m["attempt"], m["id"] != nil, m["time"] != nil), "here/a b&c /wA= <nil> 2 true true\n")
+
+	fails(t, g.Try("", "sub", "there"), 1, `"there"`, "the config has here")
+	fails(t, g.Try("", "pub", "-t", "up/#", "-m", "x"), 1, "invalid topic", "up/#")
+	fails(t, g.Try("", "pub", "-t", "elsewhere", "-m", "x"), 1, "elsewhere")
+	fails(t, g.Try(strings.Repeat("x", 2<<20), "pub", "-t", "up/a", "-s"), 1, "too large", "max_packet_size")
+	fails(t, g.Try("", "run", "-c", write(t, g.Dir, "second.yaml", offline(t)+"data_dir: data")), 1, "another edgegw")
+	fails(t, g.Try("", "run", "-c", write(t, g.Dir, "third.yaml", offline(t)+"data_dir: data\napi: {socket: other.sock}")), 1, "another edgegw")
+	equal(t, "outbox after the refusals", g.Status().Outbox.Messages, 0)
+	if strings.Contains(g.Log()+g.Run("", "status"), "hunter2") {
+		t.Error("the password shows")
+	}
+}
+
+func TestPubLines(t *testing.T) {
+	t.Parallel()
+	g := rig.StartGateway(t, offline(t)+"  max_packet_size: 4KiB\n"+local)
+	commits := func() int {
+		return decode[struct{ Store struct{ Commits int } }](t, g.Run("", "status", "--json")).Store.Commits
+	}
+	before := commits()
+	g.Run(strings.Repeat("reading\n", 2500), "pub", "-t", "up/a", "-l")
+	if n := commits() - before; n > 20 {
+		t.Errorf("2,500 lines took %d commits", n)
+	}
+
+	fails(t, g.Try("a\n\nb\nc\n"+strings.Repeat("x", 5000)+"\nd\n", "pub", "-t", "up/a", "-l"), 1, "line 5: ", "too large", "lines stored: 3")
+	equal(t, "outbox", g.Status().Outbox.Messages, 2503)
+
+	// A whole line goes at once, and half a line waits for its end.
+	slow := g.Command(t.Context(), "pub", "-t", "here/a", "-l")
+	pipe, err := slow.StdinPipe()
+	must(t, err)
+	background(t, slow)
+	for _, step := range [][2]string{{"first\nsec", "first\n"}, {"ond\n", "second\n"}} {
+		_, err = io.WriteString(pipe, step[0])
+		must(t, err)
+		equal(t, "line", g.Run("", "sub", "here", "-C", "1"), step[1])
+	}
+}
+
+func TestFlushAndStatus(t *testing.T) {
+	t.Parallel()
+	b, addr := startBroker(t, broker.Options{})
+	link := rig.StartProxy(t, addr)
+	link.SetDown(true)
+	sent := b.Record("up/#")
+	g := rig.StartGateway(t, configFor(link.Addr)+"schedule: {every: 300d}\nbudget: {monthly: 4MB}\n"+local)
+	g.Run("", "pub", "-t", "up/a", "-m", "1", "-q", "2", "-r")
+	fails(t, g.Try("", "flush", "--wait", "300ms"), 1, "not empty after 300ms", "flash: 1")
+	rig.Eventually(t, "an error in the status", func() bool { return strings.Contains(g.Run("", "status"), "Last error") })
+	contains(t, g.Run("", "status"), "1 waiting", "here: 0 pending", "of 4.00 MB", "as box")
+
+	link.SetDown(false)
+	g.Run("", "flush", "--wait", "1 min")
+	m := await(t, sent, 1)[0]
+	equal(t, "message", fmt.Sprint(string(m.Payload), m.QoS, m.Retain), "12 true")
+	contains(t, g.Run("", "status"), "Outbox        empty", "last 30 days")
+	contains(t, g.Run("", "status", "--json"), `"connected":`, `"outbox":{"messages":0`, `"dead_letters":0`, `"interval_seconds":`, `"usage":{"bytes":`, `"model":""`, `"here":{"pending":0`)
+
+	watch := g.Command(t.Context(), "status", "--watch", "--json")
+	out, err := watch.StdoutPipe()
+	must(t, err)
+	must(t, watch.Start())
+	lines := bufio.NewScanner(out)
+	equal(t, "two reports", lines.Scan() && lines.Scan(), true)
+	must(t, watch.Process.Signal(os.Interrupt))
+	must(t, watch.Wait())
+}
+
+func TestDeadLetters(t *testing.T) {
+	t.Parallel()
+	b, addr := startBroker(t, broker.Options{Refuse: func(m broker.Message) byte { return 0x87 }})
+	sent := b.Record("up")
+	g := rig.StartGateway(t, configFor(addr)+`
+topics: [{filter: job, local: true}, {filter: up}]
+subscriptions:
+  - name: jobs
+    filter: job
+    source: local
+    exec: [sh, -c, 'test -e fixed && exec cat >> done; printf "\033[2Jvalve stuck" >&2; exit 1']
+    retry: {attempts: 2, min: 10ms}
+`)
+	g.Run("a\nb\n", "pub", "-t", "job", "-l")
+	g.Run("", "pub", "-t", "up", "-m", "c")
+	rig.Eventually(t, "three dead letters", func() bool { return g.Status().DeadLetters == 3 })
+	contains(t, g.Run("", "dead", "list"), `\x1b[2Jvalve stuck`, "for jobs", "to the broker")
+	fails(t, g.Try("", "sub", "jobs"), 1, "handled by its exec")
+	type letter struct{ ID, Payload, Reason, Direction string }
+	letters := map[string]letter{}
+	for line := range strings.Lines(g.Run("", "dead", "list", "--json")) {
+		l := decode[letter](t, line)
+		letters[l.Payload] = l
+	}
+	contains(t, letters["a"].Reason, "exit status 1", "valve stuck")
+	equal(t, "directions", letters["a"].Direction+" "+letters["c"].Direction, "in out")
+
+	write(t, g.Dir, "fixed", "")
+	b.Configure(func(o *broker.Options) { o.Refuse = nil })
+	equal(t, "drop", g.Run("", "dead", "drop", letters["a"].ID), "dropped 1\n")
+	fails(t, g.Try("", "dead", "retry", letters["a"].ID), 1, letters["a"].ID)
+	equal(t, "retry", g.Run("", "dead", "retry", "--all"), "retried 2\n")
+	equal(t, "sent", string(await(t, sent, 1)[0].Payload), "c")
+	rig.Eventually(t, "the retried job", func() bool { return read(g.Dir, "done") == "b" })
+	equal(t, "drop all", g.Run("", "dead", "drop", "--all"), "dropped 0\n")
+}

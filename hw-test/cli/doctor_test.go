@@ -1,0 +1,178 @@
+package cli
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/edgegw/edgegw/hw-test/internal/broker"
+	"github.com/edgegw/edgegw/hw-test/internal/modemsim"
+	"github.com/edgegw/edgegw/hw-test/internal/rig"
+)
+
+// site is a box that works, until a test spoils one thing: a simulated modem,
+// TLS, and a broker with a login.
+type site struct {
+	sim                       modemsim.Config
+	pki                       *rig.PKI
+	server                    rig.Certificate
+	port, url, caFile, secret string
+}
+
+func newSite(t *testing.T) *site {
+	pki := rig.NewPKI(t)
+	return &site{sim: modemsim.Config{Network: modemsim.Network{APN: "iot"}}, pki: pki, server: pki.Server, caFile: pki.CAFile, secret: "right"}
+}
+
+func (s *site) start(t *testing.T) (*rig.Gateway, *broker.Broker, *modemsim.Modem) {
+	b := broker.New(broker.Options{Login: func(_, password string) bool { return password == "right" }})
+	t.Cleanup(b.Close)
+	l, err := tls.Listen("tcp", "127.0.0.1:0", &tls.Config{Certificates: []tls.Certificate{s.server.TLS}})
+	must(t, err)
+	b.Serve(l)
+	sim := modemsim.Start(t, s.sim)
+	if s.port == "" {
+		s.port = sim.Port()
+	}
+	if s.url == "" {
+		s.url = "mqtts://" + l.Addr().String()
+	}
+	return rig.NewGateway(t, fmt.Sprintf(`client_id: box
+broker: {url: %q, username: box, password: %s, tls: {ca_file: %s}}
+reconnect: {min: 1h}
+modem: {port: %s, apn: iot}
+subscriptions: [{name: cmd, filter: cmd, exec: [tee, ran]}]
+`, s.url, s.secret, s.caFile, s.port)), b, sim
+}
+
+func diagnosis(t *testing.T, r rig.Result, layer string, parts ...string) {
+	t.Helper()
+	equal(t, "exit status", r.Code, 1)
+	contains(t, r.Stderr, "the first layer that fails is "+layer)
+	_, failure, _ := strings.Cut(r.Stdout, "FAIL  "+layer)
+	contains(t, failure, append(parts, "What to do: ")...)
+	if t.Failed() {
+		t.Log(r.Stdout)
+	}
+}
+
+func TestDoctorNamesTheFirstLayerThatFails(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		spoil       func(*testing.T, *site)
+		layer, want string
+	}{
+		"missing port":   {func(t *testing.T, s *site) { s.port = filepath.Join(t.TempDir(), "ttyUSB9") }, "port", "ttyUSB9"},
+		"no SIM":         {func(_ *testing.T, s *site) { s.sim.Faults.NoSIM = true }, "SIM", "SIM"},
+		"network denied": {func(_ *testing.T, s *site) { s.sim.Model, s.sim.Faults.Denied = modemsim.SARAR5, 13 }, "registration", "roaming"},
+		"wrong APN":      {func(_ *testing.T, s *site) { s.sim.Network.APN = "other" }, "bearer", "apn"},
+		"unknown host":   {func(_ *testing.T, s *site) { s.url = "mqtts://broker.invalid" }, "DNS", "broker.invalid"},
+		"closed port":    {func(t *testing.T, s *site) { s.url = "mqtts://" + rig.FreeAddr(t) }, "TCP", "127.0.0.1"},
+		"wrong clock": {func(_ *testing.T, s *site) {
+			// To the box, a certificate from next year is what today's is to a clock a year slow.
+			s.sim.Network.NoTime = true
+			s.server = s.pki.Issue("future", func(c *x509.Certificate) {
+				c.IPAddresses, c.NotBefore = s.pki.Server.TLS.Leaf.IPAddresses, time.Now().AddDate(1, 0, 0)
+			})
+		}, "clock", "time"},
+		"unknown CA":   {func(t *testing.T, s *site) { s.caFile = rig.NewPKI(t).CAFile }, "TLS", "ca_file"},
+		"bad password": {func(_ *testing.T, s *site) { s.secret = "wrong" }, "login", "password"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newSite(t)
+			c.spoil(t, s)
+			g, _, _ := s.start(t)
+			diagnosis(t, g.Try("", "doctor"), c.layer, c.want)
+		})
+	}
+}
+
+func TestDoctorFindsModemManager(t *testing.T) {
+	t.Parallel()
+	g, _, sim := newSite(t).start(t)
+	port, err := os.OpenFile(sim.Port(), os.O_RDWR|syscall.O_NOCTTY, 0)
+	must(t, err)
+	name := filepath.Join(g.Dir, "ModemManager")
+	must(t, os.Symlink(rig.Need(t, "cat"), name))
+	holder := exec.CommandContext(t.Context(), name)
+	holder.ExtraFiles = []*os.File{port}
+	_, err = holder.StdinPipe()
+	must(t, err)
+	background(t, holder)
+	must(t, port.Close())
+	diagnosis(t, g.Try("", "doctor"), "port", "ModemManager", "udev")
+}
+
+func TestDoctorShowsProgressAndGivesUp(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.sim.Faults.NoCoverage = true
+	g, _, _ := s.start(t)
+	g.Start()
+	rig.Eventually(t, "the search", func() bool { return strings.Contains(g.Run("", "status", "--json"), `"stage":"registration"`) })
+	r := g.Try("", "doctor", "--timeout", "5.5s")
+	diagnosis(t, r, "registration", "not passed within 5.5s")
+	contains(t, r.Stderr, "...   registration")
+}
+
+func TestDoctorAndATLeaveTheSessionAlone(t *testing.T) {
+	t.Parallel()
+	g, b, _ := newSite(t).start(t)
+	contains(t, g.Run("", "at", "AT+CGSN"), modemsim.IMEI+"\nOK\n")
+	g.Start()
+	awaitSubscribed(t, g)
+	contains(t, g.Run("", "at", "AT+CGSN"), modemsim.IMEI+"\nOK\n")
+	fails(t, g.Try("", "at", "AT+NOSUCH"), 1, "ERROR")
+	fails(t, g.Try("", "at", "AT\rAT+CFUN=0"), 1, "one line")
+	contains(t, g.Run("", "status"), "BG95", modemsim.ICCID, "operator 00101, nb-iot", "-95 dBm")
+	out := g.Run("", "doctor")
+	equal(t, "layers that are ok in\n"+out, strings.Count("\n"+out, "\nok "), 10)
+	equal(t, "connections", b.Connects(), 1)
+
+	g.Stop()
+	b.Publish(broker.Message{Topic: "cmd", Payload: []byte("open"), QoS: 2})
+	contains(t, g.Run("", "doctor"), "ok    login")
+	equal(t, "what ran under the doctor", read(g.Dir, "ran"), "")
+	g.Start()
+	rig.Eventually(t, "the command that waited", func() bool { return read(g.Dir, "ran") == "open" })
+}
+
+func TestDoctorLooksPastAnOldError(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.secret = "new"
+	g, b, _ := s.start(t)
+	g.Start()
+	rig.Eventually(t, "the refusal", func() bool { return strings.Contains(g.Run("", "status"), "What to do") })
+	diagnosis(t, g.Try("", "doctor"), "login", "password")
+	b.Configure(func(o *broker.Options) { o.Login = nil })
+	contains(t, g.Run("", "doctor"), "ok    login")
+}
+
+func TestDoctorUnderSudoLeavesNoFileOfRoot(t *testing.T) {
+	t.Parallel()
+	const service = 61004
+	_, addr := startBroker(t, broker.Options{})
+	g := rig.NewGateway(t, configFor(addr))
+	shareBinary(t, g.Dir)
+	data := filepath.Dir(socketOf(g))
+	must(t, os.Chmod(g.ConfigFile, 0o644))
+	must(t, os.Mkdir(data, 0o750))
+	must(t, os.Chown(data, service, service))
+	contains(t, g.Run("", "doctor"), "skip  TLS", "ok    login")
+	files, _ := filepath.Glob(data + "/*")
+	equal(t, "files were made", len(files) > 0, true)
+	for _, file := range files {
+		var st syscall.Stat_t
+		must(t, syscall.Stat(file, &st))
+		equal(t, "owner of "+file, st.Uid, service)
+	}
+}

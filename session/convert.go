@@ -31,18 +31,24 @@ func recordOf(m *Message, qos QoS) record {
 	return r
 }
 
-func (s *Session) message(r *record) Message {
+// content is the part of r that travels.
+func (r *record) content() Message {
 	m := Message{
-		ID: formatID(r.ID), Topic: r.Topic, Payload: r.Payload, QoS: qosOf(r.QoS), Retain: r.Retain, UTF8: r.UTF8,
+		Topic: r.Topic, Payload: r.Payload, QoS: qosOf(r.QoS), Retain: r.Retain, UTF8: r.UTF8, Expiry: millis(r.Expiry),
 		ContentType: r.ContentType, ResponseTopic: r.ResponseTopic, CorrelationData: r.Correlation,
-		Redelivered: r.Again,
-	}
-	m.Time, _ = s.clock.Date(r.Stamp)
-	if r.Expiry > 0 {
-		m.Expiry = max(s.lifeLeft(r), time.Millisecond)
 	}
 	for _, p := range r.Properties {
 		m.Properties = append(m.Properties, Property(p))
+	}
+	return m
+}
+
+func (s *Session) message(r *record) Message {
+	m := r.content()
+	m.ID, m.Redelivered = formatID(r.ID), r.Again
+	m.Time, _ = s.clock.Date(r.Stamp)
+	if r.Expiry > 0 {
+		m.Expiry = max(s.lifeLeft(r), time.Millisecond)
 	}
 	return m
 }
@@ -108,4 +114,13 @@ func (r *record) packetSize() int {
 		body += 2
 	}
 	return wire.Size(body)
+}
+
+// MessageOf returns the message that a PUBLISH carries.
+func MessageOf(p wire.Packet) (m Message) {
+	if publish, ok := p.Content.(*packets.Publish); ok {
+		r := received(publish)
+		m = r.content()
+	}
+	return m
 }

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/edgegw/edgegw/internal/private"
 )
 
 const (
@@ -40,6 +42,9 @@ func (s *Session) settle(token string, cause error, replies []Message) error {
 	}
 	out := sub.out
 	s.endDelivery(sub)
+	if errors.Is(cause, private.ErrCrash) {
+		return nil
+	}
 	if cause != nil {
 		s.failed(sub, out.last, cause)
 		return nil

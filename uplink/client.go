@@ -214,7 +214,7 @@ func (c *Client) DropDead(ctx context.Context, id string) error { return c.sessi
 // DropAllDead deletes every dead letter, and returns how many there were.
 func (c *Client) DropAllDead(ctx context.Context) (int, error) { return c.session.DropAllDead(ctx) }
 
-// Session is for the gateway's own local MQTT port. Other programs cannot call it.
+// Session is for the gateway's local MQTT port and for uplinktest. Other programs cannot call it.
 func (c *Client) Session(private.Key) *session.Session { return c.session }
 
 func (c *Client) current() *settings {

@@ -1,5 +1,10 @@
-// Package private keeps a method of a public package out of the public API.
+// Package private holds what public packages share with each other and keep out of the API.
 package private
+
+import "errors"
 
 // Key is an argument that no package outside this module can write down.
 type Key struct{ _ struct{} }
+
+// ErrCrash, returned by a handler, leaves its delivery as a power cut would.
+var ErrCrash = errors.New("simulated crash")

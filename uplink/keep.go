@@ -30,6 +30,8 @@ type keeper struct {
 	// The bytes written before checkAt-AckTimeout must be acknowledged by checkAt.
 	checkAt   time.Duration
 	checkUpTo int64
+	// pingDelay is how long the last ping may have to wait behind earlier bytes.
+	pingDelay time.Duration
 }
 
 // keep runs a connection until it fails, or returns nil when it is no longer wanted.
@@ -79,13 +81,13 @@ func (k *keeper) keepAlive() (time.Duration, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now := k.clock.Uptime()
-	at, action := t.learner.Next()
+	at, action := k.next()
 	if action == keepalive.GiveUp && at <= now {
 		return 0, fmt.Errorf("%w for %v", errNoPong, k.settings.Keepalive.Timeout)
 	}
 	if action == keepalive.Ping && at <= now {
 		k.ping(now)
-		at, action = t.learner.Next()
+		at, action = k.next()
 	}
 	if t.armed = at; action == keepalive.None {
 		t.armed = clock.Forever
@@ -93,8 +95,18 @@ func (k *keeper) keepAlive() (time.Duration, error) {
 	return t.armed, nil
 }
 
-// ping is called with the traffic's lock held.
+// next is the learner's, with a ping's timeout counted from when the ping can have
+// left. Like ping, it is called with the traffic's lock held.
+func (k *keeper) next() (time.Duration, keepalive.Action) {
+	at, action := k.traffic.learner.Next()
+	if action == keepalive.GiveUp {
+		at += k.pingDelay
+	}
+	return at, action
+}
+
 func (k *keeper) ping(now time.Duration) {
+	k.pingDelay = max(k.traffic.sentBy-now, 0)
 	k.traffic.learner.Pinged(now)
 	select {
 	case k.conn.ping <- struct{}{}:

@@ -16,7 +16,12 @@ const (
 	maxUnsaved = 32 << 10
 	// slowestWrite, in bytes a second, extends the timeout of a long write.
 	slowestWrite = 500
+	// maxBuffered is how many bytes of earlier writes may be taken to be still on their way.
+	maxBuffered = 32 << 10
 )
+
+// sendTime is how long n bytes take on the slowest link.
+func sendTime(n int) time.Duration { return time.Duration(n) * time.Second / slowestWrite }
 
 // traffic sees every byte of the link, below TLS, and tells the budget and the
 // keepalive. So acks and handshakes count like anything else.
@@ -41,6 +46,8 @@ type traffic struct {
 	lastAt    time.Duration
 	written   int64
 	unreplied time.Duration // when the first write since the last read was, or 0
+	// sentBy is when the slowest link would have carried all that was written.
+	sentBy time.Duration
 }
 
 func (t *traffic) restore(plan budget.Plan, saved []byte) {
@@ -94,7 +101,7 @@ func (t *traffic) add(cause budget.Cause, n int64) {
 func (t *traffic) dialed(lookup, resolved, opened bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.spent, t.written, t.writing = 0, 0, budget.Connect
+	t.spent, t.written, t.sentBy, t.writing = 0, 0, 0, budget.Connect
 	if lookup {
 		t.add(budget.Connect, budget.Lookup)
 	}
@@ -145,6 +152,7 @@ func (t *traffic) wrote(n int) {
 	t.event(func(now time.Duration) {
 		t.add(t.writing, t.wire.Wrote(now, n))
 		t.written += int64(n)
+		t.sentBy = min(max(t.sentBy, now), now+sendTime(maxBuffered)) + sendTime(n)
 		if t.unreplied == 0 {
 			t.unreplied = now
 		}
@@ -201,7 +209,7 @@ func (c *meteredConn) Write(p []byte) (int, error) {
 }
 
 func (c *meteredConn) write(p []byte) (int, error) {
-	if err := c.SetWriteDeadline(time.Now().Add(c.timeout + time.Duration(len(p))*time.Second/slowestWrite)); err != nil {
+	if err := c.SetWriteDeadline(time.Now().Add(c.timeout + sendTime(len(p)))); err != nil {
 		return 0, err
 	}
 	c.traffic.wrote(len(p))

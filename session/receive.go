@@ -10,6 +10,9 @@ import (
 	"github.com/edgegw/edgegw/internal/wire"
 )
 
+// lastSecond is the expiry, in milliseconds, of a message that came with 0 or 1 s left.
+const lastSecond = 1000
+
 func packetKey(id uint16) []byte { return binary.BigEndian.AppendUint16(nil, id) }
 
 func contentHash(p *packets.Publish) uint64 {
@@ -49,6 +52,11 @@ func (s *Session) onPublish(p *packets.Publish, routeIDs []uint32) {
 		return
 	}
 	r.ID, r.Stamp = s.nextSeq(), s.clock.Stamp()
+	if p.Duplicate && r.Expiry == lastSecond {
+		// A broker finishes a delivery that it has begun, however late, and then shows
+		// the least expiry that it can. That second counts as spent.
+		r.Stamp.Up, r.Stamp.Wall = r.Stamp.Up-lastSecond, r.Stamp.Wall-lastSecond
+	}
 	switch {
 	case doubtful:
 		id.Kept = true

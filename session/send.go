@@ -15,6 +15,9 @@ const (
 	// slowestLink, in bytes a second, extends the wait for an ack by the time that
 	// the bytes before it may need.
 	slowestLink = 500
+	// rateMargin spaces publishes a little wider than MaxRate asks. A commit or the
+	// link delays one and not the next, and the broker counts them as they arrive.
+	rateMargin = 1.05
 )
 
 // transmit sends what the broker's limits allow: replays first and in order, then
@@ -147,7 +150,7 @@ func (s *Session) send(f *flight) {
 	f.replayed, f.dup, f.topic, f.mark = f.dup, f.qos > 0, r.Topic, c.batch.mark
 	s.await(f, len(c.batch.Data)-start)
 	if s.cfg.MaxRate > 0 {
-		c.notBefore = s.now + time.Duration(float64(time.Second)/s.cfg.MaxRate)
+		c.notBefore = s.now + time.Duration(rateMargin*float64(time.Second)/s.cfg.MaxRate)
 	}
 }
 

@@ -139,7 +139,9 @@ func TestFlushAndStatus(t *testing.T) {
 	must(t, err)
 	must(t, watch.Start())
 	lines := bufio.NewScanner(out)
-	equal(t, "two reports", lines.Scan() && lines.Scan(), true)
+	for range 2 {
+		equal(t, "another report", lines.Scan(), true)
+	}
 	must(t, watch.Process.Signal(os.Interrupt))
 	must(t, watch.Wait())
 }

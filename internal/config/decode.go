@@ -116,6 +116,10 @@ func (l *loader) unknown(n *yaml.Node, t reflect.Type, parent string) {
 		l.faultAt(n, parent, "put a space after the colon of %s", quote(name))
 		return
 	}
+	if len(l.faults) > maxFaults { // most will only be counted, so spare the search
+		l.faultAt(n, parent, "unknown key %s", quote(n.Value))
+		return
+	}
 	problem, meant := unknownKey(n.Value, t)
 	if meant != "" {
 		l.broken[join(parent, meant)] = true

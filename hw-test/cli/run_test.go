@@ -85,6 +85,7 @@ func TestReloadReopensTheModemOnlyIfItChanged(t *testing.T) {
 
 	reload(t, g, config("second"))
 	rig.Eventually(t, "a connection on the new APN", func() bool { return sim.Stats().Stored.APN == "second" && b.Connects() > 1 })
+	g.WaitConnected() // a login that is cut short does leave a will
 	reload(t, g, configFor(addr))
 	g.Run("", "pub", "-t", "up/a", "-m", "x")
 	g.Run("", "flush", "--wait", "1m")

@@ -20,9 +20,10 @@ import (
 func TestCleanStartUntilAConnackIsCommitted(t *testing.T) {
 	play(t, func(s *scene) {
 		s.broker.OnNextSent(packets.CONNACK, broker.HangUp)
+		s.broker.OnNextSent(packets.CONNACK, broker.Drop)
 		s.start()
 		s.await("a second CONNECT", time.Minute, func() bool { return len(s.wire("up CONNECT")) == 2 })
-		s.awaitPowerCut(beforeCommit, func() {})
+		s.awaitPowerCut(beforeCommit, func() { s.inject(&packets.Connack{}) })
 		s.start()
 		s.drain()
 		s.cutPower()

@@ -1,0 +1,195 @@
+package faults
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/edgegw/edgegw/hw-test/internal/broker"
+	"github.com/edgegw/edgegw/hw-test/internal/rig"
+	"github.com/edgegw/edgegw/internal/msgjson"
+)
+
+// Every command goes to two subscriptions: one with an exec handler that replies, and
+// one that the test pulls over HTTP.
+const config = `
+client_id: box
+broker: {url: "mqtt://%s"}
+reconnect: {min: 10ms, max: 50ms}
+subscriptions:
+  - name: exec
+    filter: down
+    reply_topic: replies
+    exec: [/bin/sh, -c, 'read -r n; echo "$LIFE $EDGEGW_ID $EDGEGW_REDELIVERED $n" >> runs; printf %%s "$n"']
+  - {name: pull, filter: down}
+`
+
+const (
+	// readingsAhead and commandsAhead keep both directions busy, and their queues short.
+	readingsAhead, commandsAhead = 60, 8
+	readingsAtOnce               = 5
+	// trickle is the pace once a sender is that far ahead. Some must still go, or a loss would
+	// stop the run and never be counted.
+	trickle = 200 * time.Millisecond
+)
+
+// A run is one delivery to a handler.
+type run struct {
+	life        int // how often the gateway had been killed
+	id, payload string
+	redelivered bool
+}
+
+// bench is a gateway under load. Readings and commands are the numbers from 1.
+type bench struct {
+	t              *testing.T
+	link           *rig.Proxy
+	gateway        *rig.Gateway
+	cloud, replies *rig.Client
+
+	// readings and commands count what the gateway and the broker have confirmed.
+	readings, commands atomic.Int64
+	stopCommands       func()
+
+	// The programs on the box start and end with each life of the gateway.
+	life         int
+	stopPrograms func()
+	pulled       []run
+}
+
+func newBench(t *testing.T) *bench {
+	mosquitto := rig.StartMosquitto(t, rig.MosquittoOptions{})
+	b := &bench{
+		t: t, link: rig.StartProxy(t, mosquitto.Addr),
+		cloud: rig.Connect(t, mosquitto.Addr, "up"), replies: rig.Connect(t, mosquitto.Addr, "replies"),
+	}
+	b.gateway = rig.NewGateway(t, fmt.Sprintf(config, b.link.Addr))
+	return b
+}
+
+// background runs jobs until the returned function is called, or the test ends.
+func (b *bench) background(jobs ...func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(b.t.Context())
+	var wg sync.WaitGroup
+	for _, job := range jobs {
+		wg.Go(func() { job(ctx) })
+	}
+	b.t.Cleanup(wg.Wait)
+	return func() {
+		cancel()
+		wg.Wait()
+	}
+}
+
+// begin starts the gateway for the first time, and the load once it has subscribed.
+func (b *bench) begin() {
+	b.start()
+	rig.Eventually(b.t, "the subscriptions", func() bool {
+		subs := b.gateway.State().Subscriptions
+		return subs["exec"].Subscribed && subs["pull"].Subscribed
+	})
+	b.stopCommands = b.background(func(ctx context.Context) {
+		for pace(ctx, b.replies, b.commands.Load()-commandsAhead) && b.command() {
+		}
+	})
+}
+
+func (b *bench) start() {
+	b.gateway.Env = []string{fmt.Sprint("LIFE=", b.life)}
+	b.gateway.Start()
+	b.stopPrograms = b.background(b.pull, func(ctx context.Context) {
+		for pace(ctx, b.cloud, b.readings.Load()-readingsAhead) && b.publish() == nil {
+		}
+	})
+}
+
+func (b *bench) kill() {
+	if !b.gateway.Running() {
+		b.t.Fatalf("the gateway died by itself:\n%s", b.gateway.Log())
+	}
+	b.gateway.Kill()
+	b.stopPrograms()
+	b.life++
+}
+
+// pace waits until a client has n messages, or for the trickle. It reports whether to go on.
+func pace(ctx context.Context, c *rig.Client, n int64) bool {
+	wait, cancel := context.WithTimeout(ctx, trickle)
+	defer cancel()
+	_, _ = c.Wait(wait, int(n))
+	return ctx.Err() == nil
+}
+
+// publish stores the next readings. After an error, nobody knows whether it did, so the next
+// call offers the same ones under the same keys, as a program on the box would.
+func (b *bench) publish() error {
+	var messages []msgjson.Message
+	for i := range int64(readingsAtOnce) {
+		n := strconv.FormatInt(b.readings.Load()+i+1, 10)
+		messages = append(messages, msgjson.Message{Topic: "up", QoS: new(2), Payload: &n, Key: n})
+	}
+	ctx, cancel := context.WithTimeout(b.t.Context(), rig.Patience)
+	defer cancel()
+	err := b.gateway.API().PublishMany(ctx, messages)
+	if err == nil {
+		b.readings.Add(readingsAtOnce)
+	}
+	return err
+}
+
+func (b *bench) command() bool {
+	if err := b.cloud.Publish(broker.Message{Topic: "down", QoS: 2, Payload: fmt.Append(nil, b.commands.Load()+1)}); err != nil {
+		b.t.Errorf("send a command: %v", err)
+		return false
+	}
+	b.commands.Add(1)
+	return true
+}
+
+// pull ends only between requests, so that it never drops a delivery itself.
+func (b *bench) pull(ctx context.Context) {
+	for api := b.gateway.API(); ctx.Err() == nil; {
+		d, err := api.Pull(b.t.Context(), "pull", trickle)
+		if d != nil && err == nil {
+			m := d.Messages[0]
+			b.pulled = append(b.pulled, run{b.life, m.ID, string(m.Bytes()), *m.Redelivered})
+			err = api.Ack(b.t.Context(), d.Token)
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+// awaitFlow returns once a new reading and the reply to a new command have arrived.
+func (b *bench) awaitFlow() {
+	readings, replies := len(b.cloud.Messages()), len(b.replies.Messages())
+	b.cloud.Await(readings + 1)
+	b.replies.Await(replies + 1)
+}
+
+// end sends the last messages, waits for them, and stops the gateway's programs.
+func (b *bench) end() {
+	b.stopCommands()
+	b.stopPrograms()
+	b.stopPrograms = b.background(b.pull)
+	// The first call may only repeat readings that were stored already.
+	for range 2 {
+		if err := b.publish(); err != nil {
+			b.t.Fatal(err)
+		}
+	}
+	b.command()
+	awaitLast := func(c *rig.Client, n int64) {
+		rig.Eventually(b.t, "the last message", func() bool { return slices.Contains(c.Payloads(), strconv.FormatInt(n, 10)) })
+	}
+	awaitLast(b.cloud, b.readings.Load())
+	awaitLast(b.replies, b.commands.Load())
+	b.gateway.WaitIdle()
+	b.stopPrograms()
+}

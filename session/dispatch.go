@@ -233,8 +233,10 @@ func (s *Session) start(sub *subscription, msgs []Message, last uint64) {
 			sub.consumers = slices.Insert(sub.consumers, 0, consumer)
 			return
 		}
-		out.dueAt = s.clock.Uptime() + sub.Timeout
+		now := s.clock.Uptime()
+		out.dueAt = now + sub.Timeout
 		if out.cancel != nil {
+			s.started, s.startedAt = s.started+1, now
 			out.dueAt += handlerGrace
 		}
 		s.wake(out.dueAt)

@@ -15,6 +15,8 @@ const (
 	maxOps = 512
 	// chunk bounds the rows that one commit moves for a job that may be long.
 	chunk = 256
+	// handlerWait is how long a commit may wait for a Handler that has just started.
+	handlerWait = time.Millisecond
 	// failurePause keeps a failing disk from being tried in a tight loop.
 	failurePause = time.Second
 )
@@ -25,6 +27,8 @@ type op struct {
 	run    func() error
 	result chan error
 	err    error
+	// settles marks the return of a Handler.
+	settles bool
 }
 
 // step is the state of the transaction in progress.
@@ -91,9 +95,11 @@ func (s *Session) submit(ctx context.Context, fn func() error) Pending {
 func (s *Session) call(ctx context.Context, fn func() error) error { return s.submit(ctx, fn).Wait() }
 
 // post queues fn for a caller that needs no result.
-func (s *Session) post(fn func()) {
+func (s *Session) post(fn func()) { s.postOp(op{run: func() error { fn(); return nil }}) }
+
+func (s *Session) postOp(o op) {
 	select {
-	case s.ops <- op{run: func() error { fn(); return nil }}:
+	case s.ops <- o:
 	case <-s.done:
 	}
 }
@@ -120,6 +126,7 @@ func (s *Session) loop() {
 		case <-s.quit:
 			closing = true
 		}
+		batch = s.awaitHandlers(batch, timer)
 		for n := min(len(s.ops), maxOps); n > 0; n-- {
 			batch = append(batch, <-s.ops)
 		}
@@ -129,6 +136,31 @@ func (s *Session) loop() {
 		}
 		timer.Reset(s.clock.Until(s.wakeAt))
 	}
+}
+
+// awaitHandlers gives the Handlers that the last commit started a moment to return,
+// so that a quick one's ack joins this commit and does not need the next.
+func (s *Session) awaitHandlers(batch []op, timer *time.Timer) []op {
+	running := s.started
+	s.started = 0
+	if len(batch) > 0 && batch[0].settles {
+		running--
+	}
+	wait := s.startedAt + handlerWait - s.clock.Uptime()
+	if running <= 0 || wait <= 0 {
+		return batch
+	}
+	for timer.Reset(wait); running > 0 && len(batch) < maxOps; {
+		select {
+		case o := <-s.ops:
+			if batch = append(batch, o); o.settles {
+				running--
+			}
+		case <-timer.C:
+			return batch
+		}
+	}
+	return batch
 }
 
 // commit runs batch, and the work that follows from it, in one transaction.

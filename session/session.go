@@ -60,6 +60,8 @@ type Session struct {
 	port       Port
 	subs       []*subscription
 	deliveries map[string]*subscription // by token
+	started    int                      // Handlers, by the last commit
+	startedAt  time.Duration
 	gate       Gate
 	gateWaits  []chan struct{}
 	hold       bool // the budget holds normal messages back

@@ -6,14 +6,15 @@ import (
 	"fmt"
 	"net"
 	"net/url"
-	"regexp"
 	"strconv"
 	"strings"
 )
 
 // validHost admits names and addresses, and nothing that could leave an AT
 // command's quotes.
-var validHost = regexp.MustCompile(`^[a-z0-9_.:%-]{1,253}$`)
+func validHost(host string) bool {
+	return host != "" && len(host) <= 253 && strings.Trim(host, "abcdefghijklmnopqrstuvwxyz0123456789_.:%-") == ""
+}
 
 // endpoint is a broker's URL in one spelling.
 type endpoint struct {
@@ -47,7 +48,7 @@ func parseURL(text string) (e endpoint, err error) {
 	default:
 		return e, fmt.Errorf("has the scheme %q; use mqtts for TLS, or mqtt", u.Scheme)
 	}
-	if !validHost.MatchString(e.host) {
+	if !validHost(e.host) {
 		return e, fmt.Errorf("has the host %.80q, with characters that no host name has", e.host)
 	}
 	if n, err := strconv.ParseUint(e.port, 10, 16); err != nil || n == 0 {

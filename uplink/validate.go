@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -23,7 +22,13 @@ const (
 	maxDuration                  = 100 * 365 * 24 * time.Hour
 )
 
-var validName = regexp.MustCompile(`^[\pL\pN_][\pL\pN_.-]{0,63}$`)
+// validName admits what is safe as a command's argument and in a URL's path.
+func validName(name string) bool {
+	odd := func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("_.-", r)
+	}
+	return name != "" && name[0] != '.' && name[0] != '-' && utf8.RuneCountInString(name) <= 64 && !strings.ContainsFunc(name, odd)
+}
 
 // OptionError is one fault in Options.
 type OptionError struct {
@@ -161,7 +166,7 @@ func (f *faults) topic(key string, t *Topic) {
 }
 
 func (f *faults) subscription(key string, s *Subscription) {
-	f.unless(validName.MatchString(s.Name), key+".name", fmt.Sprintf("%q is not a name: use 1 to 64 letters, digits, '_', '-' and '.'", s.Name))
+	f.unless(validName(s.Name), key+".name", fmt.Sprintf("%q is not a name: use 1 to 64 letters, digits, '_', '-' and '.'", s.Name))
 	err := topic.CheckFilter(s.Filter)
 	f.add(key+".filter", err)
 	f.unless(!s.Local || !topic.Shared(s.Filter), key+".filter", "$share is for the broker; local consumers share a subscription by its name")

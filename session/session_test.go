@@ -1,0 +1,281 @@
+package session
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/eclipse/paho.golang/packets"
+
+	"github.com/edgegw/edgegw/internal/clock"
+	"github.com/edgegw/edgegw/internal/store"
+	"github.com/edgegw/edgegw/internal/wire"
+)
+
+// These tests play the broker packet by packet, on a real file. The whole client
+// against a broker is tested in hw-test.
+
+type bubbleClock struct{ booted time.Time }
+
+func (bubbleClock) Boot() uint64            { return 1 }
+func (c bubbleClock) Uptime() time.Duration { return time.Since(c.booted) }
+func (bubbleClock) Wall() time.Time         { return time.Now() }
+func (bubbleClock) Synced() bool            { return true }
+func (bubbleClock) SetWall(time.Time) error { return nil }
+
+func testConfig(names ...string) Config {
+	cfg := Config{
+		Storage: Storage{MaxSize: 64 << 20, MaxDeadLetters: 100}, MaxPacketSize: 1 << 16, AckTimeout: time.Minute,
+		Logger: slog.New(slog.DiscardHandler), Rider: func() []byte { return nil },
+	}
+	for _, name := range names {
+		cfg.Subscriptions = append(cfg.Subscriptions, Subscription{
+			Name: name, Filter: name, Timeout: time.Minute, MaxPending: 1 << 20,
+			Retry: Retry{Attempts: 3, Min: time.Second, Max: time.Second},
+		})
+	}
+	return cfg
+}
+
+type script struct {
+	*Session
+	t       *testing.T
+	ctx     context.Context
+	dir     string
+	link    *Conn
+	failing atomic.Bool
+}
+
+func play(t *testing.T, test func(*script)) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &script{t: t, dir: t.TempDir()}
+		s.ctx = store.WithHook(clock.With(t.Context(), bubbleClock{time.Now()}), func(store.Step) error {
+			if s.failing.Load() {
+				return errors.New("no power")
+			}
+			return nil
+		})
+		s.open()
+		defer func() { s.must(s.Close()) }()
+		s.connect(false)
+		s.expect("SUBSCRIBE")
+		s.in(&packets.Suback{PacketID: askIDs + 1, Reasons: []byte{2}})
+		test(s)
+	})
+}
+
+func (s *script) must(err error) {
+	s.t.Helper()
+	if err != nil {
+		s.t.Fatal(err)
+	}
+}
+
+func (s *script) open() {
+	db, err := store.Open(s.ctx, s.dir)
+	s.must(err)
+	s.Session, err = Open(db, clock.New(s.ctx), testConfig("cmd"))
+	s.must(err)
+	s.SetGate(GateOpen)
+}
+
+// powerCut restarts with nothing more committed.
+func (s *script) powerCut() {
+	s.failing.Store(true)
+	s.must(s.Close())
+	s.failing.Store(false)
+	s.open()
+}
+
+func (s *script) connect(present bool) {
+	if s.link != nil {
+		s.link.Close(false)
+	}
+	attempt, err := s.Connecting(s.ctx, "broker")
+	s.must(err)
+	s.link, err = s.Connected(attempt, &packets.Connack{SessionPresent: present, Properties: &packets.Properties{ReceiveMaximum: new(uint16(2))}})
+	s.must(err)
+}
+
+func (s *script) in(list ...packets.Packet) {
+	for _, p := range list {
+		s.link.Receive(wire.Packet{Content: p})
+	}
+	time.Sleep(10 * time.Millisecond)
+}
+
+func (s *script) publish(qos QoS, payloads ...string) {
+	var msgs []Message
+	for _, p := range payloads {
+		msgs = append(msgs, Message{Topic: "up", QoS: qos, Payload: []byte(p)})
+	}
+	s.must(s.Publish(s.ctx, msgs...))
+}
+
+// expect checks all that has been sent since it was last called.
+func (s *script) expect(want ...string) {
+	s.t.Helper()
+	synctest.Wait()
+	out := s.link.Take(nil)
+	var got []string
+	for r := bufio.NewReader(bytes.NewReader(out.Data)); ; {
+		p, err := wire.Read(r, 1<<20)
+		if err != nil {
+			break
+		}
+		text := strings.ToUpper(strings.TrimPrefix(fmt.Sprintf("%T", p.Content), "*packets."))
+		switch c := p.Content.(type) {
+		case *packets.Publish:
+			text = fmt.Sprintf("%s %d", c.Payload, c.PacketID)
+			if c.Duplicate {
+				text += " dup"
+			}
+		case *packets.Pubrel:
+			text += fmt.Sprintf(" %d %x", c.PacketID, c.ReasonCode)
+		case *packets.Pubcomp:
+			text += fmt.Sprintf(" %d %x", c.PacketID, c.ReasonCode)
+		}
+		got = append(got, text)
+	}
+	if !slices.Equal(got, want) {
+		s.t.Fatalf("sent %q, want %q", got, want)
+	}
+	s.link.Written(out)
+	synctest.Wait()
+}
+
+func (s *script) queues(outbox, pending, dead int) {
+	s.t.Helper()
+	st, err := s.Status(s.ctx)
+	s.must(err)
+	if got := [3]int{st.Outbox.Messages, st.Subscriptions["cmd"].Pending, st.DeadLetters}; got != [3]int{outbox, pending, dead} {
+		s.t.Fatalf("outbox, pending and dead are %v, want %v", got, [3]int{outbox, pending, dead})
+	}
+}
+
+func command(payload string, dup bool) *packets.Publish {
+	return &packets.Publish{Topic: "cmd", QoS: 2, PacketID: 9, Payload: []byte(payload), Duplicate: dup, Properties: &packets.Properties{}}
+}
+
+func TestQoS2GoesOnWhereAPowerCutLeftIt(t *testing.T) {
+	play(t, func(s *script) {
+		s.publish(QoS2, "a", "b")
+		s.expect("a 1", "b 2")
+		s.in(&packets.Pubrec{PacketID: 1})
+		s.expect("PUBREL 1 0")
+		s.powerCut()
+		s.publish(QoS2, "c")
+		s.connect(true)
+		s.expect("PUBREL 1 0", "b 2 dup")
+		s.in(&packets.Pubcomp{PacketID: 1})
+		s.expect("c 3")
+		s.queues(2, 0, 0)
+	})
+}
+
+func TestALostSessionSendsWhatWasInFlightAsNew(t *testing.T) {
+	play(t, func(s *script) {
+		s.publish(QoS2, "a", "b")
+		s.in(&packets.Pubrec{PacketID: 1}, command("x", false))
+		s.connect(false)
+		s.expect("SUBSCRIBE", "a 3", "b 4")
+		s.in(command("x", true))
+		s.queues(2, 2, 0)
+	})
+}
+
+func TestNothingIsAcknowledgedWithoutItsCommit(t *testing.T) {
+	play(t, func(s *script) {
+		s.failing.Store(true)
+		s.in(command("x", false))
+		s.expect()
+		if err := s.Publish(s.ctx, Message{Topic: "up"}); err == nil || s.link.Err() == nil {
+			s.t.Fatal("a publish was confirmed, or the connection kept")
+		}
+		s.failing.Store(false)
+		s.connect(true)
+		s.in(command("x", true))
+		s.expect("PUBREC")
+		s.queues(0, 1, 0)
+	})
+}
+
+func TestAnInboundIDIsTakenOnceUntilItsRelease(t *testing.T) {
+	play(t, func(s *script) {
+		s.in(command("x", false))
+		s.powerCut()
+		s.connect(true)
+		s.in(command("x", true))
+		s.queues(0, 1, 0)
+		s.in(command("x", false)) // not marked as a repeat: in doubt
+		s.queues(0, 1, 1)
+		s.in(command("y", true), &packets.Pubrel{PacketID: 9}, &packets.Pubrel{PacketID: 9}, command("y", false))
+		s.expect("PUBREC", "PUBREC", "PUBREC", "PUBCOMP 9 0", "PUBCOMP 9 92", "PUBREC")
+		s.queues(0, 3, 1)
+	})
+}
+
+func TestUnknownAnswersChangeNothing(t *testing.T) {
+	play(t, func(s *script) {
+		s.publish(QoS1, "a")
+		s.in(&packets.Puback{PacketID: 5}, &packets.Pubcomp{PacketID: 1}, &packets.Pubrec{PacketID: 6})
+		s.expect("a 1", "PUBREL 6 92")
+		s.queues(1, 0, 0)
+	})
+}
+
+func TestQoS0StaysUntilItIsWritten(t *testing.T) {
+	play(t, func(s *script) {
+		s.publish(QoS0, "a")
+		s.connect(true)
+		s.queues(1, 0, 0)
+		s.expect("a 0")
+		s.queues(0, 0, 0)
+	})
+}
+
+func TestALoneReadingTakesTwoCommits(t *testing.T) {
+	play(t, func(s *script) {
+		before := s.db.Stats().Commits
+		s.publish(QoS1, "a")
+		s.in(&packets.Puback{PacketID: 1})
+		time.Sleep(time.Hour)
+		if n := s.db.Stats().Commits - before; n != 2 {
+			s.t.Errorf("%d commits", n)
+		}
+	})
+}
+
+func TestThePacketSizeIsExact(t *testing.T) {
+	s := &Session{clock: clock.New(t.Context())}
+	for _, n := range []int{0, 100, 127, 128, 16400} {
+		text := strings.Repeat("x", n)
+		r := record{Topic: "t", Payload: []byte(text), QoS: byte(n % 3), UTF8: n > 0, Expiry: int64(n), ContentType: text, Correlation: []byte(text), Properties: []property{{"k", text}}}
+		if encoded, err := wire.Append(nil, s.packet(&r)); err != nil || len(encoded) != r.packetSize() {
+			t.Errorf("%d bytes were reckoned as %d (%v)", len(encoded), r.packetSize(), err)
+		}
+	}
+}
+
+func TestDeadlinesAsPeopleWriteThem(t *testing.T) {
+	want := time.Date(2030, 5, 1, 12, 0, 0, 0, time.UTC)
+	for payload, readable := range map[string]bool{
+		`{"a":{"by":1903867200}}`: true, `{"a.by":"1903867200"}`: true, "\ufeff" + `{"a":{"by":1.9038672e9}}`: true,
+		`{"a":{"by":"2030-05-01T14:00:00+02:00"}}`: true, `{"a":{"by":"2030-05-01 12:00:00z"}}`: true,
+		`{"a":{"by":1903867200000}}`: false, `{"a":{"by":"2030-05-01T12:00:00"}}`: false, `{"a":{"by":"NaN"}}`: false,
+	} {
+		text, _ := (&record{Payload: []byte(payload)}).field("json:a.by")
+		if got, err := parseDeadline(string(text)); readable && !got.Equal(want) || !readable && err == nil {
+			t.Errorf("%s: got %v, %v", payload, got, err)
+		}
+	}
+}

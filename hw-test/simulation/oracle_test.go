@@ -368,7 +368,8 @@ func (o *oracle) finish(letters []letter) {
 			attempts := o.subs[name].attempts[t]
 			_, isDead := dead[place{t, name}]
 			handled := len(attempts) > 0 && (attempts[len(attempts)-1].succeeded || o.subs[name].atMostOnce)
-			if rejected := len(attempts) > 0 && isDead; !handled && !rejected && !(isDead && o.subs[name].atMostOnce) {
+			// At most once, the power may fail between "started" and the handler.
+			if givenUp := isDead && (len(attempts) > 0 || o.subs[name].atMostOnce); !handled && !givenUp {
 				o.fail("guarantees 1 and 5: %s was never handled by %s", t, name)
 			}
 			if n := len(attempts); n > 0 && !attempts[n-1].succeeded && !isDead {

@@ -52,7 +52,7 @@ func (s *Session) onPubrec(p *packets.Pubrec) {
 		s.accepted(f)
 		c.unansweredBytes -= f.size
 		f.received, f.size = true, 0
-		s.landAt = min(s.landAt, s.now+landWait)
+		s.landAt = min(s.landAt, s.now+s.landWait(f))
 		if c.unansweredBytes == 0 {
 			s.landAt = s.now
 		}

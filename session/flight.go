@@ -19,8 +19,13 @@ const (
 	maxFlights = 384
 	// maxPacketID keeps the IDs few enough to release them all after a salvage.
 	maxPacketID = 512
-	// landWait is how long an answer may wait for others to share its commit.
-	landWait = 3 * time.Millisecond
+	// While more answers are due, a PUBREC waits a sixteenth of its round trip for them
+	// to share its commit, within these. On a slow link they come one by one, and each
+	// would otherwise cost the flash a commit of its own.
+	minLandWait, maxLandWait = 3 * time.Millisecond, 250 * time.Millisecond
+	// removalPatience is how many times longer the removal of a row may wait, since it
+	// holds nothing up.
+	removalPatience = 8
 )
 
 // flight is an outbox row on its way to the broker. Only one at QoS 2 is stored.
@@ -40,6 +45,7 @@ type flight struct {
 	alone    bool // nothing else may be unanswered with it
 	size     int  // of its PUBLISH, until that is answered
 	topic    string
+	sentAt   time.Duration
 	dueAt    time.Duration
 	mark     uint64 // the write that carries it
 }
@@ -142,7 +148,17 @@ func (s *Session) finish(f *flight) {
 		s.flights = slices.Delete(s.flights, i, i+1)
 	}
 	s.finished = append(s.finished, f)
-	s.landAt = min(s.landAt, s.now+landWait)
+	s.landAt = min(s.landAt, s.now+removalPatience*s.landWait(f))
+	if len(s.finished) >= maxWindow {
+		s.landAt = s.now
+	}
+}
+
+func (s *Session) landWait(f *flight) time.Duration {
+	if f.sentAt == 0 {
+		return minLandWait
+	}
+	return min(max((s.now-f.sentAt)/16, minLandWait), maxLandWait)
 }
 
 // abandon ends a flight that the broker has certainly not taken.
@@ -258,7 +274,7 @@ func (s *Session) await(f *flight, size int) {
 		c.unanswered++
 	}
 	c.unansweredBytes += size
-	f.sent, f.size = true, size
+	f.sent, f.size, f.sentAt = true, size, s.now
 	f.dueAt = s.now + s.cfg.AckTimeout + time.Duration(c.unansweredBytes)*time.Second/slowestLink
 }
 

@@ -100,6 +100,7 @@ Exit status: 0 done, 1 failed or refused, 2 wrong usage, 78 bad config.`,
 		c.deadCommand(),
 		c.doctorCommand(),
 		c.atCommand(),
+		c.unpackCommand(),
 		c.versionCommand(),
 	)
 	return root

@@ -1,0 +1,126 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/edgegw/edgegw/internal/config"
+	"github.com/edgegw/edgegw/internal/logging"
+	"github.com/edgegw/edgegw/internal/topic"
+	"github.com/edgegw/edgegw/internal/unpack"
+)
+
+func (c *cli) unpackCommand() *cobra.Command {
+	var (
+		broker string
+		opts   unpack.Options
+	)
+	cmd := &cobra.Command{
+		Use:   "unpack [FILE]",
+		Short: "Print a batch, or republish batches beside the broker",
+		Long: `Print the messages of one batch, from FILE or stdin, as JSON lines.
+
+With -t, subscribe to batches and republish each message on its own topic, if
+--allow matches that. A batch is acknowledged only afterwards. What is refused
+goes to stdout as JSON lines. Login and TLS come from the file that -c names.`,
+		Example: `  mosquitto_sub -t 'batch/#' -C 1 -N | edgegw unpack
+  edgegw unpack --broker mqtt://127.0.0.1 -t 'batch/#' --allow 'plants/#' >>refused.jsonl
+  edgegw unpack -c cloud.yaml -t '$share/unpack/batch/#' --allow 'plants/#'`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if broker == "" && opts.ClientID == "" && len(opts.Filters)+len(opts.Allow) == 0 {
+				return c.printBatch(args)
+			}
+			if len(args) > 0 {
+				return usagef("give a FILE to print, or -t and --allow to republish, and not both; quote a filter")
+			}
+			return c.republish(cmd.Context(), broker, opts)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&broker, "broker", "", "the broker's `URL`, in place of broker.url; no file is needed then")
+	flags.StringArrayVarP(&opts.Filters, "topic", "t", nil, "the `FILTER` on which batches arrive; may be repeated")
+	flags.StringArrayVar(&opts.Allow, "allow", nil, "republish on the topics that this `FILTER` matches; may be repeated")
+	flags.StringVarP(&opts.ClientID, "client-id", "i", "", "the `ID` of the session (default from the host's name and -t)")
+	return cmd
+}
+
+func (c *cli) printBatch(args []string) error {
+	in := c.stdin
+	if len(args) > 0 && args[0] != "-" {
+		f, err := os.Open(args[0])
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		in = f
+	}
+	out := bufio.NewWriter(c.stdout)
+	return cmp.Or(unpack.Print(out, in), out.Flush())
+}
+
+func (c *cli) republish(ctx context.Context, broker string, opts unpack.Options) error {
+	// The box's own file is never the default: its login is the gateway's.
+	file := cmp.Or(c.file, os.Getenv(config.FileVariable))
+	if file == "" && broker == "" {
+		return usagef("name the broker with --broker URL, or with -c FILE")
+	}
+	if err := checkFilters(opts); err != nil {
+		return err
+	}
+	cfg, err := config.Load(config.Source{File: cmp.Or(file, os.DevNull), BrokerURL: broker})
+	if err != nil {
+		return err
+	}
+	if opts.ClientID == "" {
+		id, claim, err := unpack.ClaimID(opts.Filters)
+		if err != nil {
+			return errors.Join(errors.New("cannot choose a client ID; give one with --client-id"), err)
+		}
+		defer claim.Close()
+		opts.ClientID = id
+	}
+	opts.Broker = cfg.Uplink().Broker
+	opts.Broker.Username = strings.ReplaceAll(opts.Broker.Username, "{client_id}", cmp.Or(cfg.ClientID, opts.ClientID))
+
+	var level slog.Level
+	_ = level.UnmarshalText([]byte(cfg.Log.Level)) // the file allows only slog's own names
+	log := logging.New(c.stderr)
+	log.Set(level, cfg.Log.Format == "json")
+	defer log.Flush()
+	opts.Logger, opts.Refused = log.Logger(), c.stdout
+
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, os.Interrupt)
+	defer stop()
+	context.AfterFunc(ctx, stop) // so that a second signal kills
+	return unpack.Run(ctx, opts)
+}
+
+func checkFilters(opts unpack.Options) error {
+	switch {
+	case len(opts.Filters) == 0:
+		return usagef("name the topics on which batches arrive, such as -t 'batch/#'")
+	case len(opts.Allow) == 0:
+		return usagef("name the topics on which messages may be republished, such as --allow 'plants/#'")
+	}
+	for _, filter := range opts.Filters {
+		if err := topic.CheckFilter(filter); err != nil {
+			return usagef("-t: %w", err)
+		}
+	}
+	for _, filter := range opts.Allow {
+		if err := topic.CheckFilter(filter); err != nil {
+			return usagef("--allow: %w", err)
+		}
+	}
+	return nil
+}

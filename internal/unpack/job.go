@@ -1,0 +1,216 @@
+package unpack
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/eclipse/paho.golang/packets"
+
+	"github.com/edgegw/edgegw/internal/batch"
+	"github.com/edgegw/edgegw/internal/wire"
+	"github.com/edgegw/edgegw/uplink"
+)
+
+// The user properties of a republished message.
+const (
+	propertyTime = "time"
+	propertyID   = "id"
+	// propertyBatch is the batch's topic. It also marks an unpacker's output, which
+	// none takes for a batch, however their filters overlap.
+	propertyBatch = "batch"
+)
+
+// Some brokers refuse a message by hanging up. When connections keep ending at
+// one message it is sent alone, and in the end counts as refused.
+const aloneAfter, refusedAfter = 2, 5
+
+// errBusy is a refusal that time may cure, and so is not held against a message.
+var errBusy = errors.New("the broker takes no messages for now")
+
+// job is the progress of one batch.
+type job struct {
+	topic   string
+	sum     [sha256.Size]byte
+	entries []batch.Entry
+	// done marks the entries that the broker has acknowledged, or that were refused.
+	done []bool
+	// first is the lowest that is not done, and strikes counts the connections that
+	// have ended there.
+	first, strikes int
+}
+
+func (j *job) finish(i int) {
+	j.done[i] = true
+	for j.first < len(j.done) && j.done[j.first] {
+		j.first, j.strikes = j.first+1, 0
+	}
+}
+
+// handle deals with one PUBLISH, and acknowledges it unless there is an error.
+func (u *unpacker) handle(ctx context.Context, l *link, a arrival) (err error) {
+	p := a.Content.(*packets.Publish)
+	switch {
+	case slices.ContainsFunc(p.Properties.User, func(p packets.User) bool { return p.Key == propertyBatch }):
+		u.Logger.Warn("republished messages come back, and are ignored; narrow -t or --allow")
+	case a.oversize > 0:
+		err = u.refuse(uplink.Message{Topic: p.Topic}, p.Topic, fmt.Sprintf("the batch has %d bytes, and the limit is %d", a.oversize, maxPacket))
+	default:
+		err = u.open(ctx, l, p)
+	}
+	if err != nil {
+		return err
+	}
+	u.finished++
+	if p.QoS == 0 {
+		return nil
+	}
+	return l.write(wire.AppendAck(nil, packets.PUBACK, p.PacketID, 0))
+}
+
+func (u *unpacker) open(ctx context.Context, l *link, p *packets.Publish) error {
+	sum := sha256.Sum256(slices.Concat([]byte(p.Topic), []byte{0}, p.Payload))
+	j := u.unfinished
+	if j == nil || j.sum != sum {
+		entries, err := batch.Decode(p.Payload)
+		if err != nil {
+			return u.refuse(uplink.Message{Topic: p.Topic, Payload: p.Payload}, p.Topic, err.Error())
+		}
+		j = &job{topic: p.Topic, sum: sum, entries: entries, done: make([]bool, len(entries))}
+	}
+	err := u.republish(ctx, l, j)
+	if err != nil {
+		u.unfinished = j
+		if !errors.Is(err, errBusy) {
+			j.strikes++
+		}
+	} else if j == u.unfinished {
+		u.unfinished = nil
+	}
+	return err
+}
+
+// republish sends what is left of j, in order, until all of it is done.
+func (u *unpacker) republish(ctx context.Context, l *link, j *job) error {
+	flying := map[uint16]int{}
+	giveUp := func(i int, reason string) error {
+		defer j.finish(i)
+		return u.refuse(messageOf(j.entries[i]), j.topic, reason)
+	}
+	// settle takes the broker's answer to a message, if content is one.
+	settle := func(content packets.Packet) error {
+		ack, ok := content.(*packets.Puback)
+		if !ok {
+			return nil
+		}
+		i, ok := flying[ack.PacketID]
+		delete(flying, ack.PacketID)
+		switch code := ack.ReasonCode; {
+		case !ok:
+		case code < wire.Failure:
+			j.finish(i)
+		case code == wire.QuotaExceeded || code == wire.RateTooHigh:
+			return fmt.Errorf("%w: %s", errBusy, wire.Reason(code, ack.Properties))
+		case code == wire.Failure || code == wire.ImplementationNo:
+			return fmt.Errorf("the broker failed a message: %s", wire.Reason(code, ack.Properties))
+		default:
+			return giveUp(i, "the broker refused it: "+wire.Reason(code, ack.Properties))
+		}
+		return nil
+	}
+	// drain waits until at most n messages are in flight.
+	drain := func(n int) error {
+		for len(flying) > n {
+			ack, err := await[*packets.Puback](ctx, l)
+			if err == nil {
+				err = settle(ack)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	send := func(i int) error {
+		if !u.allowed(j.entries[i].Topic) {
+			return giveUp(i, "no --allow matches its topic")
+		}
+		if strings.ContainsFunc(j.entries[i].ContentType, unicode.IsControl) {
+			return giveUp(i, "its content type has a control character, on which a broker hangs up")
+		}
+		if i == j.first && j.strikes >= refusedAfter {
+			return giveUp(i, fmt.Sprintf("the broker failed it or hung up, %d times in a row", j.strikes))
+		}
+		p := j.packet(i)
+		data, err := wire.Append(nil, p)
+		switch {
+		case err != nil:
+			return giveUp(i, err.Error())
+		case len(data) > l.maxSize:
+			return giveUp(i, fmt.Sprintf("it has %d bytes, and the broker takes %d", len(data), l.maxSize))
+		}
+		if _, inUse := flying[p.PacketID]; inUse {
+			if err := drain(0); err != nil {
+				return err
+			}
+		}
+		flying[p.PacketID] = i
+		if err := l.write(data); err != nil {
+			return err
+		}
+		if err := l.pause(ctx, u.Broker.MaxRate, settle); err != nil {
+			return err
+		}
+		if j.strikes >= aloneAfter {
+			return drain(0)
+		}
+		return drain(l.window - 1)
+	}
+	for i := j.first; i < len(j.entries); i++ {
+		if j.done[i] {
+			continue
+		}
+		if err := send(i); err != nil {
+			return err
+		}
+	}
+	return drain(0)
+}
+
+// pause waits out one message's share of a second, passing on what arrives.
+func (l *link) pause(ctx context.Context, rate float64, arrived func(packets.Packet) error) error {
+	if rate <= 0 {
+		return nil
+	}
+	for over := time.After(time.Duration(float64(time.Second) / rate)); ; {
+		content, err := l.next(ctx, over)
+		if err == nil {
+			err = arrived(content)
+		}
+		if errors.Is(err, errTimeout) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+// packet is entry i at QoS 1. QoS 2 would need packet IDs that outlast a kill: the
+// broker would take a new message for the repeat of one whose ID it still holds.
+func (j *job) packet(i int) *packets.Publish {
+	e := j.entries[i]
+	return &packets.Publish{
+		Topic: e.Topic, Payload: e.Payload, QoS: 1, PacketID: uint16(i%math.MaxUint16) + 1,
+		Properties: &packets.Properties{ContentType: e.ContentType, User: []packets.User{
+			{Key: propertyTime, Value: e.Time.Format(time.RFC3339)},
+			{Key: propertyID, Value: fmt.Sprintf("%.12x-%d", j.sum, i)},
+			{Key: propertyBatch, Value: j.topic},
+		}},
+	}
+}

@@ -20,6 +20,7 @@ import (
 	"github.com/edgegw/edgegw/internal/buildinfo"
 	"github.com/edgegw/edgegw/internal/config"
 	"github.com/edgegw/edgegw/internal/logging"
+	"github.com/edgegw/edgegw/internal/remote"
 	"github.com/edgegw/edgegw/modem"
 	"github.com/edgegw/edgegw/uplink"
 )
@@ -53,12 +54,11 @@ type Gateway struct {
 	modem    atomic.Pointer[modem.Modem]
 	handlers *handlers
 	services []service
+	remote   remote.Keeper
 
-	// mu serialises changes of config, and guards the fields below.
-	mu sync.Mutex
-	// overlay is the YAML laid over the file, if any.
-	overlay []byte
-	closed  bool
+	// mu serialises changes of config, and guards closed.
+	mu     sync.Mutex
+	closed bool
 }
 
 // Open reads the config, opens the store and the modem, and starts to serve the
@@ -69,13 +69,18 @@ func Open(ctx context.Context, opts Options) (*Gateway, error) {
 		g.logger = g.log.Logger()
 	}
 	g.handlers = &handlers{g: g, attached: map[string]attachment{}}
-	cfg, err := g.load(g.overlay)
+	cfg, err := g.remote.Load(g.source())
 	if err != nil {
 		return nil, err
 	}
 	// The store's lock is the guard. This look spares the other gateway's modem.
 	if api.Answers(ctx, string(cfg.API.Socket)) {
 		return nil, fmt.Errorf("another edgegw is already running on %s; stop it, or give this one its own data_dir and socket", cfg.API.Socket)
+	}
+	if !opts.Passive && g.remote.Boot() {
+		if cfg, err = g.remote.Load(g.source()); err != nil {
+			return nil, err
+		}
 	}
 	g.adopt(cfg)
 	g.logger.Info("starting", "version", buildinfo.Version(), "config", cfg.File, "data_dir", cfg.DataDir)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/edgegw/edgegw/internal/config"
+	"github.com/edgegw/edgegw/internal/remote"
 	"github.com/edgegw/edgegw/modem"
 	"github.com/edgegw/edgegw/uplink"
 )
@@ -19,17 +20,11 @@ import (
 func (g *Gateway) Reload(ctx context.Context) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.reloadLocked(ctx, g.overlay)
-}
-
-// reloadLocked applies the file with overlay laid over it, and on success keeps
-// the overlay for later reloads.
-func (g *Gateway) reloadLocked(ctx context.Context, overlay []byte) error {
 	if g.closed {
 		return uplink.ErrClosed
 	}
 	g.log.Flush() // whoever reloads is watching, and should see a fault that persists
-	cfg, err := g.load(overlay)
+	cfg, err := g.remote.Load(g.source())
 	if err == nil {
 		err = g.change(ctx, cfg)
 	}
@@ -37,18 +32,17 @@ func (g *Gateway) reloadLocked(ctx context.Context, overlay []byte) error {
 		g.logger.Error("reload failed; the running config stays", "error", err)
 		return err
 	}
-	g.overlay = overlay
 	g.logWarnings(cfg)
 	g.logger.Info("config reloaded", "file", cfg.File)
 	return nil
 }
 
-func (g *Gateway) load(overlay []byte) (*config.Config, error) {
-	src := config.Source{File: g.opts.File, BrokerURL: g.opts.BrokerURL, Overlay: overlay}
+func (g *Gateway) source() config.Source {
+	src := config.Source{File: g.opts.File, BrokerURL: g.opts.BrokerURL}
 	if old := g.config.Load(); old != nil && old.File != "" {
 		src.File = old.File // the program may have changed its directory since
 	}
-	return config.Load(src)
+	return src
 }
 
 // change goes to cfg, or back to the config that was in force.
@@ -74,9 +68,7 @@ func (g *Gateway) apply(ctx context.Context, cfg *config.Config) error {
 	if !reflect.DeepEqual(old.Modem, cfg.Modem) || old.Time.NTP != cfg.Time.NTP {
 		// Leave the broker in good order while the old modem still works, or it
 		// would publish the will.
-		parked := g.uplinkOptions(old)
-		parked.Link = noLink{}
-		if err := g.client.Reconfigure(ctx, parked); err != nil {
+		if err := g.park(ctx, old); err != nil {
 			g.logger.Warn("changing the modem without a clean disconnect", "error", err)
 		}
 		if err := g.replaceModem(cfg); err != nil {
@@ -90,6 +82,13 @@ func (g *Gateway) apply(ctx context.Context, cfg *config.Config) error {
 	return g.handlers.attach(cfg)
 }
 
+// park disconnects a client that has cfg, until it is next reconfigured.
+func (g *Gateway) park(ctx context.Context, cfg *config.Config) error {
+	parked := g.uplinkOptions(cfg)
+	parked.Link = noLink{}
+	return g.client.Reconfigure(ctx, parked)
+}
+
 func (g *Gateway) adopt(cfg *config.Config) {
 	var level slog.Level
 	_ = level.UnmarshalText([]byte(cfg.Log.Level)) // the file allows only slog's own names
@@ -98,6 +97,9 @@ func (g *Gateway) adopt(cfg *config.Config) {
 }
 
 func (g *Gateway) logWarnings(cfg *config.Config) {
+	if state := g.remote.Status(cfg).InForce(); state != "" {
+		g.logger.Info(state)
+	}
 	for _, w := range cfg.Warnings {
 		g.logger.Warn("check the config", "problem", w.String())
 	}
@@ -139,6 +141,7 @@ func (noLink) Idle()                                   {}
 func (g *Gateway) uplinkOptions(cfg *config.Config) uplink.Options {
 	o := cfg.Uplink()
 	o.Logger = g.logger
+	o.Subscriptions = append(o.Subscriptions, remote.Subscriptions(cfg)...)
 	if m := g.modem.Load(); m != nil {
 		o.Link = m
 	}

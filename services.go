@@ -3,6 +3,7 @@ package edgegw
 import (
 	"github.com/edgegw/edgegw/internal/api"
 	"github.com/edgegw/edgegw/internal/config"
+	"github.com/edgegw/edgegw/internal/metrics"
 )
 
 // A service is a part of the gateway that lives from Open to Close, and follows
@@ -25,7 +26,14 @@ func (g *Gateway) newServices() []service {
 	}
 	return []service{
 		&socket{g: g},
+		&metricsPort{g: g},
+		&worker{run: g.reportHealth},
+		&worker{run: g.takeRemoteConfig},
 	}
+}
+
+func (g *Gateway) backend() api.Backend {
+	return api.Backend{Client: g.client, Config: g.config.Load, Modem: g.modem.Load, Remote: &g.remote, Logger: g.logger}
 }
 
 func (g *Gateway) applyServices(cfg *config.Config) error {
@@ -49,8 +57,9 @@ func (s *socket) apply(cfg *config.Config) error {
 	if cfg.API.Socket == s.path {
 		return nil
 	}
-	g := s.g
-	server, err := api.Listen(string(cfg.API.Socket), api.Backend{Client: g.client, Config: g.config.Load, Modem: g.modem.Load, Logger: g.logger})
+	backend := s.g.backend()
+	backend.Metrics = metrics.Handler(backend.Status)
+	server, err := api.Listen(string(cfg.API.Socket), backend)
 	if err != nil {
 		return err
 	}

@@ -2,8 +2,6 @@ package uplink
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/binary"
 	"math/rand/v2"
 	"time"
 
@@ -17,15 +15,6 @@ const (
 	contactEvery = 24 * time.Hour
 	contactTries = 3
 )
-
-// sinceSlot is the time since the last of a box's slots, which come once per every
-// at an offset of its own, so that a fleet never acts together.
-func sinceSlot(now time.Time, every time.Duration, clientID string) time.Duration {
-	sum := sha256.Sum256([]byte(clientID))
-	period := every.Milliseconds()
-	offset := int64(binary.BigEndian.Uint64(sum[:]) % uint64(period))
-	return time.Duration(((now.UnixMilli()-offset)%period+period)%period) * time.Millisecond
-}
 
 // windowDue reports whether a slot has passed since the last window. The slack
 // absorbs small corrections of the clock.
@@ -79,7 +68,7 @@ func (r *runner) openWindow(ctx context.Context) time.Duration {
 	}
 	up := r.clock.Uptime()
 	now, _ := r.clock.Now()
-	since := sinceSlot(now, schedule.Every, r.settings.ClientID)
+	since := clock.SinceSlot(now, schedule.Every, r.settings.ClientID)
 	due := true
 	if last := r.history.Window; last != nil {
 		// After a reboot with no date, a window may have been missed.

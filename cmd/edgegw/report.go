@@ -12,6 +12,7 @@ import (
 	"github.com/edgegw/edgegw/internal/api"
 	"github.com/edgegw/edgegw/internal/budget"
 	"github.com/edgegw/edgegw/internal/config"
+	"github.com/edgegw/edgegw/internal/remote"
 	"github.com/edgegw/edgegw/modem"
 	"github.com/edgegw/edgegw/uplink"
 )
@@ -47,6 +48,12 @@ func report(s api.Status) string {
 	}
 	t.queues(s)
 	t.usage(s.Usage)
+	if r := s.RemoteConfig; r != nil {
+		t.row("Config", cmp.Or(r.InForce(), "the local file alone"), r.Problem)
+		if last := r.Last; last != nil && last.Result != remote.Confirmed {
+			t.row("", fmt.Sprintf("remote config %s was %s: %s", last.ID, strings.ReplaceAll(last.Result, "_", " "), last.Error))
+		}
+	}
 	t.row("Clock", s.Time.UTC().Format(timeLayout), when(!s.TimeTrusted, "not confirmed by NTP or the network"))
 	for _, w := range s.Warnings {
 		t.row("Warning", w)

@@ -14,6 +14,8 @@ import (
 	"github.com/edgegw/edgegw"
 	"github.com/edgegw/edgegw/internal/buildinfo"
 	"github.com/edgegw/edgegw/internal/config"
+	"github.com/edgegw/edgegw/internal/notify"
+	"github.com/edgegw/edgegw/internal/remote"
 )
 
 func (c *cli) runCommand() *cobra.Command {
@@ -47,13 +49,17 @@ func run(ctx context.Context, opts edgegw.Options) error {
 	if err != nil {
 		return err
 	}
+	// Any answer from the store is progress. A restart would cure neither a lost
+	// link nor a full disk.
+	manager := notify.Ready(func(ctx context.Context) { _, _ = gw.Client().Status(ctx) })
+	defer manager.Close()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	go func() {
 		for ctx.Err() == nil {
 			select {
 			case <-reloads:
-				_ = gw.Reload(ctx) // which logs its result
+				manager.Reload(func() { _ = gw.Reload(ctx) }) // which logs its result
 			case <-ctx.Done():
 			}
 		}
@@ -68,6 +74,7 @@ func run(ctx context.Context, opts edgegw.Options) error {
 			if ctx.Err() != nil {
 				return errors.New("stopped at once by a second signal; a message whose handler was running will come again")
 			}
+			manager.Stopping()
 			stop()
 		}
 	}
@@ -84,7 +91,8 @@ It touches neither the modem nor the store, so it is safe beside a running gatew
   edgegw check --print`,
 		Args: flagsOnly,
 		RunE: func(*cobra.Command, []string) error {
-			cfg, err := config.Load(config.Source{File: c.file})
+			var kept remote.Keeper
+			cfg, err := kept.Load(config.Source{File: c.file})
 			if err != nil {
 				return err
 			}
@@ -96,6 +104,9 @@ It touches neither the modem nor the store, so it is safe beside a running gatew
 				if out, err = cfg.YAML(); err != nil {
 					return err
 				}
+			}
+			if st := kept.Status(cfg); st.InForce() != "" {
+				out = fmt.Appendf(out, "# %s, laid over the file; it is kept in %s\n", st.InForce(), st.File)
 			}
 			_, err = c.stdout.Write(out)
 			return err

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/edgegw/edgegw/internal/msgjson"
+	"github.com/edgegw/edgegw/internal/remote"
 	"github.com/edgegw/edgegw/modem"
 	"github.com/edgegw/edgegw/uplink"
 )
@@ -41,6 +42,8 @@ type Status struct {
 	// Modem has an empty Port on a box that uses the host's network.
 	Modem   modem.Status `json:"modem"`
 	Version string       `json:"version"`
+	// RemoteConfig is nil where remote_config is off.
+	RemoteConfig *remote.Status `json:"remote_config,omitempty"`
 }
 
 // Delivery is the answer to a pull.

@@ -17,21 +17,28 @@ import (
 // refreshTimeout keeps status prompt while the modem is busy or silent.
 const refreshTimeout = 3 * time.Second
 
+// Status gathers what the gateway knows, and asks nothing of the modem.
+func (b Backend) Status(ctx context.Context) (status Status, err error) {
+	status.Version, status.RemoteConfig = buildinfo.Version(), b.Remote.Status(b.Config())
+	if m := b.Modem(); m != nil {
+		status.Modem = m.Status()
+	}
+	status.Status, err = b.Client.Status(ctx)
+	return status, err
+}
+
 func (s *Server) status(r *request) error {
 	refresh, err := param(r, "refresh", false, strconv.ParseBool)
 	if err != nil {
 		return err
 	}
-	status := Status{Version: buildinfo.Version()}
-	if m := s.Modem(); m != nil {
-		if refresh {
-			ctx, cancel := r.waiting(refreshTimeout)
-			defer cancel()
-			_ = m.Refresh(ctx) // the status says what is wrong with the modem
-		}
-		status.Modem = m.Status()
+	if m := s.Modem(); m != nil && refresh {
+		ctx, cancel := r.waiting(refreshTimeout)
+		defer cancel()
+		_ = m.Refresh(ctx) // the status says what is wrong with the modem
 	}
-	if status.Status, err = s.Client.Status(context.WithoutCancel(r.Context())); err != nil {
+	status, err := s.Status(context.WithoutCancel(r.Context()))
+	if err != nil {
 		return err
 	}
 	return answer(r, http.StatusOK, status)

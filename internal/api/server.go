@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/edgegw/edgegw/internal/config"
+	"github.com/edgegw/edgegw/internal/remote"
 	"github.com/edgegw/edgegw/modem"
 	"github.com/edgegw/edgegw/uplink"
 )
@@ -19,7 +20,8 @@ type Backend struct {
 	Client *uplink.Client
 	Config func() *config.Config
 	// Modem returns nil on a box that uses the host's network.
-	Modem func() *modem.Modem
+	Modem  func() *modem.Modem
+	Remote *remote.Keeper
 	// Metrics, if set, serves GET /metrics.
 	Metrics http.Handler
 	Logger  *slog.Logger

@@ -58,6 +58,8 @@ type Config struct {
 
 	// File is the absolute path of the file, or empty if there is none.
 	File string
+	// Text is the file's content, and Overlay what was laid over it, if anything.
+	Text, Overlay []byte
 	// Warnings are things that are allowed and probably not meant.
 	Warnings []Fault
 	// SecretEnv names the environment variables that secrets were read from.
@@ -257,7 +259,7 @@ type Health struct {
 
 // RemoteConfig is the "remote_config" block.
 type RemoteConfig struct {
-	// Where a new config arrives. Without a topic none is taken.
+	// Where a new config arrives. Without a topic none is taken, and one that was kept is not used.
 	Topic string `key:"topic"`
 	// A new config is rolled back unless the broker is reached within this time.
 	ConfirmWithin Duration `key:"confirm_within" def:"15m" min:"1s"`

@@ -28,10 +28,15 @@ type Source struct {
 	File string
 	// BrokerURL replaces broker.url. With it, DefaultFile need not exist.
 	BrokerURL string
+	// Text, if not nil, stands for the content of File.
+	Text []byte
 	// Overlay is YAML laid over the file: blocks merge key by key, a list
 	// replaces the file's, and an empty key goes back to its default. It can
-	// use no ${NAME}, and add or change no path or command.
+	// use no ${NAME}, and change only remoteKeys.
 	Overlay []byte
+	// Vetted says that Overlay has passed once. Where it repeats a local-only
+	// value that the file has changed since, the file wins without a fault.
+	Vetted bool
 }
 
 func (s Source) named() string { return cmp.Or(s.File, os.Getenv(FileVariable)) }
@@ -48,7 +53,7 @@ func Load(src Source) (*Config, error) {
 		l.where["broker.url"] = position{File: "--broker"}
 	}
 	if src.Overlay != nil {
-		if err := l.layOver(src.Overlay); err != nil {
+		if err := l.layOver(src.Overlay, src.Vetted); err != nil {
 			return nil, err
 		}
 	}
@@ -81,7 +86,11 @@ func newLoader(only []string) *loader {
 
 func (l *loader) read(src Source, optional bool) error {
 	file := cmp.Or(src.named(), DefaultFile)
-	data, err := readFile(file)
+	data, err := src.Text, error(nil)
+	if data == nil {
+		data, err = readFile(file)
+	}
+	l.cfg.Text = data
 	switch missing := errors.Is(err, fs.ErrNotExist); {
 	case missing && optional && src.named() == "":
 	case missing:

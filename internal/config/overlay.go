@@ -2,67 +2,98 @@ package config
 
 import (
 	"fmt"
+	"maps"
 	"reflect"
-	"slices"
 	"strings"
 )
 
-const overlayName = "remote config"
+const (
+	// MaxOverlaySize bounds a remote config.
+	MaxOverlaySize = 32 << 10
+
+	overlayName = "remote config"
+)
+
+// localValue is what the local file has for a key that stays with it.
+type localValue struct {
+	key   string
+	value reflect.Value
+}
 
 // layOver reads YAML from a source that is trusted less than the local file.
-func (l *loader) layOver(data []byte) error {
-	if len(data) > MaxFileSize {
-		return Faults{{position: position{File: overlayName}, Problem: fmt.Sprintf("is larger than %v", Size(MaxFileSize))}}
+func (l *loader) layOver(data []byte, vetted bool) error {
+	if len(data) > MaxOverlaySize {
+		return Faults{{position: position{File: overlayName}, Problem: fmt.Sprintf("is larger than %v; send only the keys that differ from the local file", Size(MaxOverlaySize))}}
 	}
-	local := map[string][]string{}
-	l.eachLocalOnly(func(_, identity string, v reflect.Value) { local[identity] = words(v) })
+	c := l.cfg
+	local := *c
+	if c.Modem != nil {
+		local.Modem = new(*c.Modem)
+	}
+	if c.Schedule != nil {
+		local.Schedule = new(*c.Schedule)
+	}
+	local.unexpanded = maps.Clone(c.unexpanded)
+	values := map[string]localValue{}
+	l.eachLocalOnly(func(key, identity string, v reflect.Value) {
+		values[identity] = localValue{key, reflect.ValueOf(v.Interface())}
+	})
 
 	l.overlay = true
 	if err := l.document(overlayName, data); err != nil {
 		return err
 	}
+	if (c.Modem == nil) != (local.Modem == nil) {
+		l.fault("modem", "only the local file may add or remove the modem")
+		c.Modem = local.Modem
+	}
+	clear(c.unexpanded)
 	l.eachLocalOnly(func(key, identity string, v reflect.Value) {
-		kept := local[identity]
-		if given := words(v); given != nil && !slices.Equal(given, kept) {
-			l.fault(key, "only the local file may add or change a path or a command; leave the key out to keep its value")
+		kept, ok := values[identity]
+		if !ok {
+			kept.value = reflect.Zero(v.Type())
+		}
+		// Were the right PIN let pass, the answers would tell it.
+		differs := !reflect.DeepEqual(v.Interface(), kept.value.Interface()) || v.Type() == reflect.TypeFor[Secret]()
+		if differs && l.overlaid(key) && !vetted {
+			l.fault(key, "only the local file may set this; leave the key out to keep its value")
 		}
 		// The file's value is put back even after a fault, so that the checks
 		// which follow open nothing that the overlay named.
-		if v.Kind() == reflect.Slice {
-			v.Set(reflect.ValueOf(Command(kept)))
-		} else {
-			v.SetString(strings.Join(kept, ""))
+		v.Set(kept.value)
+		for from, text := range local.unexpanded {
+			if rest, found := strings.CutPrefix(from, kept.key+"["); found {
+				c.unexpanded[key+"["+rest] = text
+			}
 		}
 	})
+	l.keepInReach(&local)
+	l.keepLoginHome(&local)
+	if l.overlaid("broker.password") {
+		c.Broker.PasswordFile = ""
+	}
+	c.Overlay = data
 	return nil
 }
 
-// eachLocalOnly visits the paths and commands. An identity is a key with list
-// items named rather than numbered, since an overlay may reorder them.
+func (l *loader) overlaid(key string) bool { return l.where[key].File == overlayName }
+
+// eachLocalOnly visits the keys that an overlay may not change; a list is one value.
+// An identity is a key with list items named rather than numbered, since an overlay
+// may reorder them.
 func (l *loader) eachLocalOnly(visit func(key, identity string, v reflect.Value)) {
 	var name string
 	walk(reflect.ValueOf(l.cfg).Elem(), "", func(key string, f field, v reflect.Value) {
 		if f.key == "name" { // the first key of its item
 			name = v.String()
 		}
-		if f.Type != reflect.TypeFor[Path]() && f.Type != reflect.TypeFor[Command]() {
-			return
+		list, _, inList := strings.Cut(key, "[")
+		switch {
+		case remote(key), v.Kind() == reflect.Struct:
+		case !inList:
+			visit(key, key, v)
+		case remote(list):
+			visit(key, itemNumber.ReplaceAllString(key, "")+" "+name, v)
 		}
-		identity := key
-		if list, _, ok := strings.Cut(key, "["); ok {
-			identity = list + "." + f.key + "." + name
-		}
-		visit(key, identity, v)
 	})
-}
-
-// words returns a Path or a Command as a list, nil if it is empty.
-func words(v reflect.Value) []string {
-	if v.Len() == 0 {
-		return nil
-	}
-	if command, ok := v.Interface().(Command); ok {
-		return command
-	}
-	return []string{v.String()}
 }

@@ -1,0 +1,2 @@
+// Package fleet tests remote config, health reports, metrics and the watchdog.
+package fleet

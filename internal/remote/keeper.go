@@ -1,0 +1,179 @@
+package remote
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/edgegw/edgegw/internal/config"
+	"github.com/edgegw/edgegw/uplink"
+)
+
+// subscriptionName is the cursor on which configs wait for their turn.
+const subscriptionName = "edgegw.remote_config"
+
+// Keeper knows which remote config belongs over the local file. Its zero value is
+// ready, and it is safe for concurrent use.
+type Keeper struct {
+	mu    sync.Mutex
+	path  string
+	state state
+	// unsaved says that state is ahead of a file that could not be written.
+	unsaved bool
+	// problem is why something that was kept is not in force.
+	problem string
+}
+
+// Subscriptions returns what must be added to the client's for cfg.
+func Subscriptions(cfg *config.Config) []uplink.Subscription {
+	if cfg.RemoteConfig.Topic == "" {
+		return nil
+	}
+	// A repeat does no harm, so QoS 2 would only cost two more packets.
+	return []uplink.Subscription{{Name: subscriptionName, Filter: cfg.RemoteConfig.Topic, QoS: uplink.QoS1, DedupeKey: "property:id"}}
+}
+
+// Load returns the effective config, and writes nothing. Only the local file can
+// make it fail: a remote config that is damaged, or no longer fits that file, is
+// set aside with a warning.
+func (k *Keeper) Load(src config.Source) (*config.Config, error) {
+	local, err := config.Load(src)
+	if err != nil {
+		return nil, err
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.problem = ""
+	if local.RemoteConfig.Topic == "" {
+		return local, nil
+	}
+	if !k.unsaved {
+		k.path = fileOf(local)
+		if k.state, err = readState(k.path); err != nil {
+			k.problem = "any remote config is left out: " + err.Error()
+		}
+	}
+	texts := [][]byte{k.state.Kept}
+	if t := k.state.Trial; t != nil {
+		texts = [][]byte{t.Text, k.state.Kept}
+	}
+	cfg := local
+	for _, text := range texts {
+		if text == nil {
+			continue
+		}
+		merged, err := layOver(local, src, text, true)
+		if err == nil {
+			cfg = merged
+			break
+		}
+		k.problem = fmt.Sprintf("%s does not fit the local file, and is set aside: %s", ID(text), brief(err))
+	}
+	if k.problem != "" {
+		cfg.Warnings = append(cfg.Warnings, config.Fault{Key: "remote_config", Problem: k.problem})
+	}
+	return cfg, nil
+}
+
+// layOver lays text over the local file as base read it.
+func layOver(base *config.Config, src config.Source, text []byte, vetted bool) (*config.Config, error) {
+	src.File, src.Text, src.Overlay, src.Vetted = base.File, base.Text, text, vetted
+	cfg, err := config.Load(src)
+	if err != nil {
+		return nil, err
+	}
+	opts := cfg.Uplink()
+	opts.Subscriptions = append(opts.Subscriptions, Subscriptions(cfg)...)
+	return cfg, opts.Validate()
+}
+
+// maxReason bounds the reason in a result, which costs airtime.
+const maxReason = 400
+
+func brief(err error) string {
+	text := strings.ReplaceAll(err.Error(), "\n", "; ")
+	if len(text) > maxReason {
+		text = strings.ToValidUTF8(text[:maxReason], "") + "..."
+	}
+	return text
+}
+
+// Boot charges a start to a trial that an earlier run left, or ends the trial if it
+// has had its time. Call it between two Loads, before anything uses the config: one
+// that crashes the gateway must be charged too.
+func (k *Keeper) Boot() (changed bool) {
+	s := k.current()
+	if s.Trial == nil {
+		return false
+	}
+	if s.Trial.Rounds >= rounds {
+		k.impose(s.ended(RolledBack, "the broker was not reached before restarts used up confirm_within"))
+	} else if err := k.save(s.charged()); err != nil {
+		k.impose(s.ended(RolledBack, brief(err)))
+	}
+	return true
+}
+
+func (k *Keeper) current() state {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.state
+}
+
+// save goes to s only if that is on flash.
+func (k *Keeper) save(s state) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if err := s.write(k.path); err != nil {
+		return fmt.Errorf("cannot keep it in data_dir: %w", err)
+	}
+	k.state, k.unsaved = s, false
+	return nil
+}
+
+// impose goes to s whether or not the disk takes it, as a rollback must.
+func (k *Keeper) impose(s state) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.state, k.unsaved = s, s.write(k.path) != nil
+}
+
+// Status is the remote config's part of the gateway's status.
+type Status struct {
+	// ID is that of the remote config in force, or empty under the local file alone.
+	ID      string `json:"id,omitempty"`
+	OnTrial bool   `json:"on_trial"`
+	// File is where it is kept.
+	File    string  `json:"file"`
+	Last    *Result `json:"last,omitempty"`
+	Problem string  `json:"problem,omitempty"`
+}
+
+// Status describes cfg, which Load returned. It is nil where remote_config is off.
+func (k *Keeper) Status(cfg *config.Config) *Status {
+	if cfg.RemoteConfig.Topic == "" {
+		return nil
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	st := &Status{File: k.path, Problem: k.problem}
+	if cfg.Overlay != nil {
+		st.ID, st.OnTrial = ID(cfg.Overlay), k.state.Trial != nil && bytes.Equal(k.state.Trial.Text, cfg.Overlay)
+	}
+	if n := len(k.state.Results); n > 0 {
+		st.Last = new(k.state.Results[n-1])
+	}
+	return st
+}
+
+// InForce says for people which remote config is in force, or is empty if none is.
+func (st *Status) InForce() string {
+	switch {
+	case st == nil || st.ID == "":
+		return ""
+	case st.OnTrial:
+		return "remote config " + st.ID + " is on trial"
+	}
+	return "remote config " + st.ID + " is in force"
+}

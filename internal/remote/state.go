@@ -1,0 +1,157 @@
+// Package remote takes a config from the broker, tries it, and keeps it or rolls it
+// back. docs/fleet.md is its manual.
+//
+// What is in force follows from the local file and one file in data_dir, which is
+// written before anything is done, so a power cut at any point changes no outcome.
+package remote
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/edgegw/edgegw/internal/atomicfile"
+	"github.com/edgegw/edgegw/internal/config"
+)
+
+const (
+	// rounds is the number of equal parts of a trial. Each is charged on flash before
+	// it begins, so that a trial ends with no clock, however short each boot is.
+	rounds = 5
+	// remembered is how many results are kept, to know a config that comes again.
+	remembered = 16
+)
+
+// The values of Result.Result.
+const (
+	Confirmed  = "confirmed"
+	Rejected   = "rejected"
+	RolledBack = "rolled_back"
+)
+
+// Result is what became of a config.
+type Result struct {
+	ID     string `json:"id"`
+	Result string `json:"result"`
+	Error  string `json:"error,omitempty"`
+}
+
+// ID names a config: the start of what sha256sum prints for it.
+func ID(text []byte) string {
+	sum := sha256.Sum256(text)
+	return hex.EncodeToString(sum[:4])
+}
+
+// state is the file in data_dir.
+type state struct {
+	// Kept is the last config that was confirmed.
+	Kept  []byte `json:"kept,omitempty"`
+	Trial *trial `json:"trial,omitempty"`
+	// Results has one entry for each config, the latest last.
+	Results []Result `json:"results,omitempty"`
+	// Owed is set until the latest result is in the outbox.
+	Owed *asker `json:"owed,omitempty"`
+}
+
+type trial struct {
+	Text  []byte `json:"text"`
+	Asker asker  `json:"asker"`
+	// Rounds counts those that have begun.
+	Rounds int `json:"rounds"`
+	// Excused names the subscriptions that the broker had not confirmed before either.
+	Excused []string `json:"excused,omitempty"`
+}
+
+// asker is where a result goes.
+type asker struct {
+	Topic       string `json:"topic"`
+	Correlation []byte `json:"correlation,omitempty"`
+}
+
+func (s state) resultOf(id string) (Result, bool) {
+	if i := slices.IndexFunc(s.Results, func(r Result) bool { return r.ID == id }); i >= 0 {
+		return s.Results[i], true
+	}
+	return Result{}, false
+}
+
+// with returns s owing r to an asker.
+func (s state) with(r Result, to asker) state {
+	others := slices.DeleteFunc(slices.Clone(s.Results), func(o Result) bool { return o.ID == r.ID })
+	s.Results, s.Owed = append(others[max(len(others)-remembered+1, 0):], r), &to
+	return s
+}
+
+// ended returns s after its trial.
+func (s state) ended(result, reason string) state {
+	t := s.Trial
+	if s.Trial = nil; result == Confirmed {
+		s.Kept = t.Text
+	}
+	return s.with(Result{ID(t.Text), result, reason}, t.Asker)
+}
+
+// charged returns s with one more round of its trial begun.
+func (s state) charged() state {
+	s.Trial = new(*s.Trial)
+	s.Trial.Rounds++
+	return s
+}
+
+// verdict is what to do with a config that has arrived.
+type verdict int
+
+const (
+	try verdict = iota
+	ignore
+	// repeatResult answers as the last time.
+	repeatResult
+)
+
+// judge keeps a config that comes again from starting trial after trial.
+func (s state) judge(text []byte, retained, inForce bool) verdict {
+	before, known := s.resultOf(ID(text))
+	switch {
+	case len(bytes.TrimSpace(text)) == 0: // how a retained message is deleted
+		return ignore
+	case known && retained:
+		return ignore
+	case known && (before.Result == RolledBack || before.Result == Confirmed && inForce):
+		return repeatResult
+	}
+	return try
+}
+
+func fileOf(cfg *config.Config) string {
+	return filepath.Join(string(cfg.DataDir), "remote_config.json")
+}
+
+func readState(path string) (state, error) {
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return state{}, nil
+	}
+	if err != nil {
+		return state{}, err
+	}
+	var s state
+	if err := json.Unmarshal(data, &s); err != nil {
+		return state{}, fmt.Errorf("%s is damaged: %w", path, err)
+	}
+	return s, nil
+}
+
+func (s state) write(path string) error {
+	data, err := json.Marshal(s)
+	if err != nil {
+		return err
+	}
+	return atomicfile.Write(path, append(data, '\n'))
+}

@@ -1,0 +1,42 @@
+package session
+
+import (
+	"context"
+	"slices"
+
+	"github.com/edgegw/edgegw/internal/clock"
+	"github.com/edgegw/edgegw/internal/topic"
+)
+
+// Announce queues a message of the gateway's own, and returns its row. The topic
+// rules cannot refuse, batch or divert it, though one can make it urgent, and it may
+// use the room kept for replies. If the row stale still waits, m takes its place.
+func (s *Session) Announce(ctx context.Context, m Message, urgent bool, stale uint64) (row uint64, err error) {
+	if err := check(&m); err != nil {
+		return 0, err
+	}
+	err = s.call(ctx, func() error {
+		r := recordOf(&m, QoS1)
+		r.Stamp = s.clock.Stamp()
+		for _, lane := range lanes {
+			if !s.taken[stale] && s.tx.Get(lane, seqKey(stale)) != nil {
+				r.ID, row = stale, stale
+				s.put(lane, seqKey(row), &r)
+				return nil
+			}
+		}
+		if !s.roomReply(r.cost()) {
+			return ErrFull
+		}
+		i := slices.IndexFunc(s.cfg.Topics, func(t Topic) bool { return topic.Match(t.Filter, m.Topic) })
+		row = s.nextSeq()
+		r.ID = row
+		s.totals.Counters.Published++
+		s.queue(r, row, urgent || i >= 0 && s.cfg.Topics[i].Urgent, false)
+		return nil
+	})
+	return row, err
+}
+
+// Clock is the clock by which the Session stamps its records.
+func (s *Session) Clock() *clock.Clock { return s.clock }

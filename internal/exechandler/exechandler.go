@@ -7,10 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/edgegw/edgegw/internal/msgjson"
 	"github.com/edgegw/edgegw/uplink"
@@ -64,6 +67,12 @@ func (p Program) run(ctx context.Context, d *uplink.Delivery) ([]byte, error) {
 	stdout, stderr := &head{limit: p.MaxOutput}, &tail{limit: stderrTail}
 	cmd := exec.CommandContext(ctx, p.Argv[0], p.Argv[1:]...)
 	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = p.Dir, bytes.NewReader(input), stdout, stderr
+	if whole, err := memoryFile(input); err == nil {
+		defer whole.Close()
+		cmd.Stdin = whole
+	} else if !errors.Is(err, errors.ErrUnsupported) { // Linux before 3.17 keeps the pipe
+		return nil, fmt.Errorf("cannot prepare the input of %s: %w", p.Argv[0], err)
+	}
 	cmd.Env = append(slices.Clip(p.Env),
 		"EDGEGW_TOPIC="+d.Topic,
 		"EDGEGW_ID="+d.ID,
@@ -92,6 +101,21 @@ func (p Program) run(ctx context.Context, d *uplink.Delivery) ([]byte, error) {
 		err = fmt.Errorf("%w: %s", err, text)
 	}
 	return nil, err
+}
+
+// memoryFile returns a file in RAM that holds data. A pipe would not do: a gateway that dies
+// closes it before the program is killed, and the program acts on a payload that is cut short.
+func memoryFile(data []byte) (*os.File, error) {
+	fd, err := unix.MemfdCreate("payload", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	f := os.NewFile(uintptr(fd), "payload")
+	if _, err := f.WriteAt(data, 0); err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
 }
 
 // head keeps the start of what is written to it.

@@ -40,6 +40,14 @@ func TestWhatTheProgramGets(t *testing.T) {
 	}
 }
 
+// So the gateway's death cannot cut it short.
+func TestThePayloadIsWholeBeforeTheProgramStarts(t *testing.T) {
+	d := &uplink.Delivery{Message: uplink.Message{Payload: make([]byte, 200_000)}}
+	if out, err := shell("", "stat -L -c %s /dev/stdin").run(t.Context(), d); string(out) != "200000\n" || err != nil {
+		t.Errorf("stdin holds %q bytes: %v", out, err)
+	}
+}
+
 func TestOutcomes(t *testing.T) {
 	unread := &uplink.Delivery{Message: uplink.Message{Payload: make([]byte, 200_000)}}
 	for script, want := range map[string]string{

@@ -209,3 +209,13 @@ func TestWireDoesNotDependOnHowReadsAreCut(t *testing.T) {
 		t.Errorf("%d B, want %d", got, want)
 	}
 }
+
+func TestWireChargesEachCommandAlike(t *testing.T) {
+	var w Wire
+	command := func(at time.Duration) int64 {
+		return w.Read(at, 50) + w.Wrote(at+time.Millisecond, 26) + w.Read(at+time.Second, 26)
+	}
+	if first, second := command(time.Minute), command(2*time.Minute); first != second {
+		t.Errorf("%d B, then %d B", first, second)
+	}
+}

@@ -53,7 +53,7 @@ func (w *Wire) Wrote(now time.Duration, n int) int64 {
 	}
 	cost := flightCost(int64(n))
 	prompt := now-w.last < ackDelay
-	if prompt && (w.writing || w.brisk) {
+	if prompt && w.reading && w.brisk {
 		cost -= header
 	}
 	*w = Wire{writing: true, last: now, brisk: prompt && (w.reading || w.brisk)}
@@ -73,7 +73,8 @@ func (w *Wire) Read(now time.Duration, n int) int64 {
 	if w.writing && now-w.last < replyWithin {
 		cost -= header
 	}
-	*w = Wire{reading: true, last: now, brisk: w.brisk, flight: before + int64(n)}
+	paused := w.reading && now-w.last >= ackDelay
+	*w = Wire{reading: true, last: now, brisk: w.brisk && !paused, flight: before + int64(n)}
 	return cost
 }
 

@@ -23,6 +23,8 @@ import (
 
 	"github.com/eclipse/paho.golang/packets"
 	"golang.org/x/sys/unix"
+
+	"github.com/edgegw/edgegw/internal/tuntest"
 )
 
 const (
@@ -138,8 +140,7 @@ func startBroker(t *testing.T) *x509.CertPool {
 		_ = broker.Wait()
 	})
 	near := enterNamespace(t, boxIP)
-	go carry(near, far)
-	go carry(far, near)
+	tuntest.Join(near, far, latency)
 
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(both)
@@ -150,44 +151,14 @@ func startBroker(t *testing.T) *x509.CertPool {
 // end of its only interface.
 func enterNamespace(t *testing.T, addr string) *os.File {
 	need(t, "root, for network namespaces", unix.Unshare(unix.CLONE_NEWNET))
-	fd, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	need(t, "/dev/net/tun", err)
-	req, err := unix.NewIfreq("air")
-	must(t, err)
-	req.SetUint16(unix.IFF_TUN | unix.IFF_NO_PI)
-	must(t, unix.IoctlIfreq(fd, unix.TUNSETIFF, req))
-	tun := os.NewFile(uintptr(fd), "tun")
+	tun, err := tuntest.Open("air")
+	need(t, "a tun device", err)
 	t.Cleanup(func() { tun.Close() })
 	// Without gso_max_segs the counters see merged segments and too few headers.
 	cmd := exec.Command("ip", "-batch", "-")
 	cmd.Stdin, cmd.Stderr = strings.NewReader("addr add "+addr+"/24 dev air\nlink set air gso_max_segs 1 up\n"), t.Output()
 	must(t, cmd.Run())
 	return tun
-}
-
-// carry moves packets from one interface to the other, latency late, until they are closed.
-// A link with no latency would show none of the merging of small writes that a real one has.
-func carry(from, to *os.File) {
-	type packet struct {
-		due  time.Time
-		data []byte
-	}
-	air := make(chan packet, 256)
-	defer close(air)
-	go func() {
-		for p := range air {
-			time.Sleep(time.Until(p.due))
-			_, _ = to.Write(p.data) // fails only as the test ends
-		}
-	}()
-	for {
-		data := make([]byte, 1500)
-		n, err := from.Read(data)
-		if err != nil {
-			return
-		}
-		air <- packet{time.Now().Add(latency), data[:n]}
-	}
 }
 
 // kernelBytes returns the IPv4 bytes into and out of the calling thread's namespace.

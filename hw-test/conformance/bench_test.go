@@ -8,15 +8,19 @@ import (
 	sim "github.com/edgegw/edgegw/hw-test/internal/modemsim"
 )
 
+func slowCell() sim.Timing {
+	cell := sim.NBIoT
+	cell.Up, cell.RoundTrip = 20_000, 4*time.Second
+	return cell
+}
+
 // BenchmarkBacklog reports a backlog's payload rate as a share of the radio's bit rate, at 115,200
 // baud. Headers count against it, so no driver can pass 97%.
 func BenchmarkBacklog(b *testing.B) {
-	slowCell := sim.NBIoT
-	slowCell.Up, slowCell.RoundTrip = 20_000, 4*time.Second
 	for _, cell := range []struct {
 		name   string
 		timing sim.Timing
-	}{{"30kbit-1.5s", sim.NBIoT}, {"20kbit-4s", slowCell}} {
+	}{{"30kbit-1.5s", sim.NBIoT}, {"20kbit-4s", slowCell()}} {
 		for _, m := range append(families[:4:4], saraR410) {
 			b.Run(cell.name+"/"+string(m.model), func(b *testing.B) {
 				r := newRig(b, m)

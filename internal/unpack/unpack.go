@@ -78,10 +78,9 @@ func Run(ctx context.Context, opts Options) error {
 		if errors.As(err, new(fatal)) {
 			return err
 		}
-		if ctx.Err() != nil {
-			return nil
+		if ctx.Err() == nil {
+			u.Logger.Warn("no connection to the broker; trying again", "error", err)
 		}
-		u.Logger.Warn("no connection to the broker; trying again", "error", err)
 		if u.finished > before || time.Since(began) > maxWait {
 			wait = minWait
 		}

@@ -52,32 +52,21 @@ func describe(p broker.Packet) string {
 	if p.FromClient {
 		text = "up " + p.PacketType()
 	}
-	var reason byte
 	switch c := p.Content.(type) {
 	case *packets.Connect:
 		if c.CleanStart {
 			text += " clean"
 		}
 	case *packets.Connack:
-		if reason = c.ReasonCode; c.SessionPresent {
+		if c.SessionPresent {
 			text += " present"
 		}
 	case *packets.Publish:
 		if text += fmt.Sprintf(" %.24s", c.Payload); c.Duplicate {
 			text += " dup"
 		}
-	case *packets.Puback:
-		reason = c.ReasonCode
-	case *packets.Pubrec:
-		reason = c.ReasonCode
-	case *packets.Pubrel:
-		reason = c.ReasonCode
-	case *packets.Pubcomp:
-		reason = c.ReasonCode
-	case *packets.Disconnect:
-		reason = c.ReasonCode
 	}
-	if reason >= 0x80 {
+	if reason := p.Reason(); reason >= 0x80 {
 		text += fmt.Sprintf(" %#x", reason)
 	}
 	return text

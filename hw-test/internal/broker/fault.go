@@ -14,6 +14,25 @@ type Packet struct {
 	Size       int // bytes on the wire
 }
 
+// Reason returns the packet's reason code, or 0 if it has not exactly one.
+func (p Packet) Reason() byte {
+	switch c := p.Content.(type) {
+	case *packets.Connack:
+		return c.ReasonCode
+	case *packets.Puback:
+		return c.ReasonCode
+	case *packets.Pubrec:
+		return c.ReasonCode
+	case *packets.Pubrel:
+		return c.ReasonCode
+	case *packets.Pubcomp:
+		return c.ReasonCode
+	case *packets.Disconnect:
+		return c.ReasonCode
+	}
+	return 0
+}
+
 // Action is what becomes of a packet.
 type Action int
 

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/eclipse/paho.golang/packets"
+
+	"github.com/edgegw/edgegw/hw-test/internal/broker"
 )
 
 // peer is a client that sends exactly what a test says.
@@ -73,7 +75,7 @@ func (p *peer) next() string {
 	if err != nil {
 		return err.Error()
 	}
-	text, reason := p.last.PacketType(), byte(0)
+	text, reason := p.last.PacketType(), broker.Packet{ControlPacket: p.last}.Reason()
 	add := func(when bool, format string, args ...any) {
 		if when {
 			text += " " + fmt.Sprintf(format, args...)
@@ -82,7 +84,6 @@ func (p *peer) next() string {
 	switch c := p.last.Content.(type) {
 	case *packets.Connack:
 		add(c.SessionPresent, "present")
-		reason = c.ReasonCode
 	case *packets.Publish:
 		add(true, "q%d %s=%s", c.QoS, c.Topic, c.Payload)
 		add(c.Duplicate, "dup")
@@ -90,14 +91,6 @@ func (p *peer) next() string {
 		if id := c.Properties.SubscriptionIdentifier; id != nil {
 			add(true, "sub%d", *id)
 		}
-	case *packets.Puback:
-		reason = c.ReasonCode
-	case *packets.Pubrec:
-		reason = c.ReasonCode
-	case *packets.Pubcomp:
-		reason = c.ReasonCode
-	case *packets.Disconnect:
-		reason = c.ReasonCode
 	}
 	add(reason >= 0x80, "%#x", reason)
 	return text

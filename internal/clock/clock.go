@@ -154,7 +154,8 @@ func (c *Clock) Age(s Stamp) (age time.Duration, exact bool) {
 	}
 	then, known := c.Date(s)
 	if now, trusted := c.Now(); known && trusted {
-		return max(now.Sub(then), 0), true
+		// A date that was trusted may still have been wrong, and lie in the future.
+		return max(now.Sub(then), up), true
 	}
 	return up, false
 }

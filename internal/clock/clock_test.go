@@ -59,3 +59,11 @@ func TestAStepChangesNoAge(t *testing.T) {
 		}
 	}
 }
+
+func TestAStampFromAWrongFutureStillAges(t *testing.T) {
+	c := New(With(t.Context(), &box{boot: 1, start: noon.AddDate(50, 0, 0), synced: true}))
+	next := New(With(t.Context(), &box{boot: 2, up: time.Hour, start: noon, synced: true}))
+	if age, _ := next.Age(c.Stamp()); age != time.Hour {
+		t.Errorf("an hour into the next boot the age is %v", age)
+	}
+}

@@ -19,6 +19,8 @@ const (
 	handlerWait = time.Millisecond
 	// failurePause keeps a failing disk from being tried in a tight loop.
 	failurePause = time.Second
+	// repairPause spaces the salvages that find no room. Each reads the whole file.
+	repairPause = time.Minute
 )
 
 // op is work for the loop. Its result, if anybody waits for one, is sent after
@@ -244,8 +246,10 @@ func (s *Session) fail(err error) error {
 		s.conn.end(fmt.Errorf("the store failed: %w", err))
 		s.conn = nil
 	}
-	if errors.Is(err, store.ErrDamaged) {
-		if failed := s.db.Repair(); failed != nil && !errors.Is(failed, store.ErrFull) {
+	if errors.Is(err, store.ErrDamaged) && s.now >= s.repairAt {
+		if failed := s.db.Repair(); errors.Is(failed, store.ErrFull) {
+			s.repairAt = s.clock.Uptime() + repairPause
+		} else if failed != nil {
 			s.err = fmt.Errorf("%w: %w", ErrClosed, failed)
 		}
 	}

@@ -69,6 +69,7 @@ type Session struct {
 	emptyWaits []chan struct{}
 	failure    error         // of the last commit
 	retryAt    time.Duration // when to try work of our own again after it
+	repairAt   time.Duration
 	refusals   map[string]string
 	downgraded bool
 	full       bool

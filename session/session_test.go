@@ -55,9 +55,11 @@ type script struct {
 	failing atomic.Bool
 }
 
-func play(t *testing.T, test func(*script)) {
+func play(t *testing.T, test func(*script)) { playIn(t, t.TempDir(), test) }
+
+func playIn(t *testing.T, dir string, test func(*script)) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &script{t: t, dir: t.TempDir()}
+		s := &script{t: t, dir: dir}
 		s.ctx = store.WithHook(clock.With(t.Context(), bubbleClock{time.Now()}), func(store.Step) error {
 			if s.failing.Load() {
 				return errors.New("no power")

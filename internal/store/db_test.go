@@ -193,7 +193,9 @@ func TestDamageWhileOpenIsRepaired(t *testing.T) {
 			must(t, damage(f, int64(bytes.Index(readFile(t, db.path), []byte("needle")))))
 
 			wantError(t, db.Update(func(tx *Tx) { _ = tx.Get(1, seq(500))[0] }), ErrDamaged)
-			wantError(t, db.Update(func(*Tx) {}), ErrDamaged)
+			var seen error
+			wantError(t, db.Update(func(tx *Tx) { tx.Put(1, seq(0), nil); seen = tx.Err() }), ErrDamaged)
+			wantError(t, seen, ErrDamaged)
 			must(t, db.Repair())
 			live, strays, s, _ := read(t, db)
 			if s.Exact() || kind == "zeroed" && len(live) < 450 || kind == "flipped" && len(live) != 500 {

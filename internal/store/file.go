@@ -69,15 +69,20 @@ func (f *file) update(fn func(*Tx), hook func(Step) error) (committed bool, err 
 		}
 		err = tx.err
 	}()
-	if tx.begin(f); tx.err == nil {
-		fn(tx)
-	}
+	tx.begin(f)
+	fn(tx)
 	if tx.err == nil && tx.Dirty() {
 		if tx.err = hook(BeforeCommit); tx.err == nil {
 			tx.commit()
 		}
 	}
 	return tx.err == nil && tx.Dirty(), nil
+}
+
+// runFailed gives fn a transaction that has failed already. As in update, a panic is then only a consequence.
+func runFailed(fn func(*Tx), err error) {
+	defer func() { _ = recover() }()
+	fn(&Tx{err: err})
 }
 
 // classify marks the errors of the system and of bbolt that callers act on.

@@ -149,9 +149,10 @@ func (db *DB) Stats() Stats {
 // Update runs fn in a transaction and commits it with a sync. If fn changed nothing, nothing is written.
 //
 // The first error inside the transaction rolls it back and is returned here; see [Tx.Err].
-// A panic of fn's own rolls back and goes on up.
+// fn runs even if that error is known beforehand. A panic of fn's own rolls back and goes on up.
 func (db *DB) Update(fn func(*Tx)) error {
 	if db.unusable != nil {
+		runFailed(fn, db.unusable)
 		return db.unusable
 	}
 	committed, err := db.file.update(fn, db.hook)

@@ -178,14 +178,13 @@ func (s *Session) commit(batch []op, closing bool) {
 		for i := range batch {
 			batch[i].err = batch[i].run()
 		}
-		if closing {
-			s.landFlights()
-			s.saveRider()
-			s.put(tableHot, keyTotals, &s.totals)
-		} else if s.due(s.retryAt) {
+		if !closing && s.due(s.retryAt) {
 			s.advance()
 		}
-		if tx.Dirty() || s.clock.Unsaved() {
+		if closing || tx.Dirty() || s.flightsChanged || s.due(s.landAt) {
+			s.landFlights()
+		}
+		if closing || tx.Dirty() || s.clock.Unsaved() {
 			s.put(tableHot, keyTotals, &s.totals)
 			s.saveRider()
 			if closing || s.clock.Unsaved() {
@@ -229,9 +228,6 @@ func (s *Session) advance() {
 		s.sendRoutes()
 		s.transmit()
 		s.watchConn()
-	}
-	if s.tx.Dirty() || s.flightsChanged || s.due(s.landAt) {
-		s.landFlights()
 	}
 }
 

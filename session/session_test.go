@@ -257,6 +257,20 @@ func TestALoneReadingTakesTwoCommits(t *testing.T) {
 	})
 }
 
+func TestALostSessionIsOneCommitRightAfterAFailedOne(t *testing.T) {
+	play(t, func(s *script) {
+		s.publish(QoS2, "a")
+		s.in(&packets.Pubrec{PacketID: 1})
+		s.failing.Store(true)
+		s.in(command("x", false))
+		s.failing.Store(false)
+		s.connect(false)
+		s.powerCut()
+		s.connect(true)
+		s.expect("SUBSCRIBE", "a 1")
+	})
+}
+
 func TestThePacketSizeIsExact(t *testing.T) {
 	s := &Session{clock: clock.New(t.Context())}
 	for _, n := range []int{0, 100, 127, 128, 16400} {

@@ -9,6 +9,10 @@ import (
 	"github.com/edgegw/edgegw/internal/store"
 )
 
+// maxBuried bounds the dead letters that one commit of a long job makes. The pages
+// that they leave serve only later commits, so they must fit a full disk's reserve.
+const maxBuried = 32 << 10
+
 // bury stores a dead letter.
 func (s *Session) bury(d deadRecord) {
 	s.totals.Dead++
@@ -16,17 +20,41 @@ func (s *Session) bury(d deadRecord) {
 	if d.Doubt {
 		s.totals.Counters.InDoubt++
 	}
-	s.put(tableDead, seqKey(s.totals.Dead), &d)
+	body := s.encode(&d)
+	s.tx.Put(tableDead, seqKey(s.totals.Dead), body)
+	s.buried += store.Cost(8, len(body))
 	s.trimDead()
 	s.cfg.Logger.Warn("a message became a dead letter", "topic", d.Message.Topic, "subscription", d.Subscription, "reason", clip(d.Reason, maxReasonSent))
 }
 
+// buriedEnough reports whether a job must leave the rest to the next commit, and asks for that.
+func (s *Session) buriedEnough() bool {
+	if s.buried < maxBuried {
+		return false
+	}
+	s.wake(s.now)
+	return true
+}
+
 // trimDead drops the oldest dead letters while there are too many.
 func (s *Session) trimDead() {
-	over := func() bool {
+	s.dropDeadWhile(func() bool {
 		n := s.tx.Count(tableDead)
 		return n > s.cfg.Storage.MaxDeadLetters || n > 1 && s.tx.Bytes(tableDead) > s.deadLimit()
+	})
+}
+
+// spareReserve keeps dead letters, which are larger than their messages, from using up
+// the room that lets a full disk commit. On one, the oldest pay for what the newest
+// have added to the store's size before this commit.
+func (s *Session) spareReserve(before int64) {
+	if s.buried > 0 && !s.tx.Room(0) {
+		limit := max(before, s.used()-s.buried)
+		s.dropDeadWhile(func() bool { return s.tx.Count(tableDead) > 1 && s.used() > limit })
 	}
+}
+
+func (s *Session) dropDeadWhile(over func() bool) {
 	if !over() {
 		return
 	}

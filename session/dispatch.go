@@ -159,7 +159,7 @@ func (s *Session) dispatch(sub *subscription) {
 // is full or has waited. A retry has the messages of the first attempt.
 func (s *Session) gather(sub *subscription) (msgs []Message, last uint64) {
 	c := sub.cursor
-	size, buried := 0, 0
+	size := 0
 	for seq := range s.under(tableIndex, c.id, c.Done+1) {
 		retry := c.Attempts > 0
 		if len(msgs) >= max(sub.BatchSize, 1) || size >= maxDeliveryBytes || retry && seq > c.Seen {
@@ -180,8 +180,7 @@ func (s *Session) gather(sub *subscription) (msgs []Message, last uint64) {
 			if len(msgs) == 0 {
 				s.advanceCursor(c, seq)
 			}
-			if buried++; buried == chunk {
-				s.wake(s.now)
+			if s.buriedEnough() {
 				break
 			}
 			continue

@@ -104,6 +104,9 @@ func (s *Session) sweepCursors() {
 			if r := s.finishRow(c, seq); !c.Feed {
 				s.giveUpAs(&r, c.Name, "", "its subscription was removed", seq <= c.Seen && c.Running)
 			}
+			if s.buriedEnough() {
+				return
+			}
 		}
 		s.tx.Delete(tableCursors, idKey(c.id))
 		delete(s.cursors, c.id)

@@ -39,6 +39,8 @@ type step struct {
 	now     time.Duration
 	wakeAt  time.Duration
 	effects []func(error)
+	// buried is the size of the dead letters that it has made.
+	buried int64
 }
 
 // after runs effect once the transaction has committed or failed.
@@ -167,7 +169,7 @@ func (s *Session) awaitHandlers(batch []op, timer *time.Timer) []op {
 
 // commit runs batch, and the work that follows from it, in one transaction.
 func (s *Session) commit(batch []op, closing bool) {
-	s.now, s.wakeAt = s.clock.Uptime(), clock.Forever
+	s.now, s.wakeAt, s.buried = s.clock.Uptime(), clock.Forever, 0
 	var activity Activity
 	wrote := false
 	err := s.db.Update(func(tx *store.Tx) {
@@ -175,6 +177,7 @@ func (s *Session) commit(batch []op, closing bool) {
 		if !s.loaded {
 			s.load()
 		}
+		used := s.used()
 		for i := range batch {
 			batch[i].err = batch[i].run()
 		}
@@ -184,6 +187,7 @@ func (s *Session) commit(batch []op, closing bool) {
 		if closing || tx.Dirty() || s.flightsChanged || s.due(s.landAt) {
 			s.landFlights()
 		}
+		s.spareReserve(used)
 		if closing || tx.Dirty() || s.clock.Unsaved() {
 			s.put(tableHot, keyTotals, &s.totals)
 			s.saveRider()

@@ -29,43 +29,39 @@ func (s *Session) transmit() {
 	}
 	// Urgent rows take their place before any are sent, ahead of those that
 	// were given an ID in advance.
-	for n := 0; n < c.limits.window && s.waitingUrgent() < c.limits.window && s.take(tableUrgent) != nil; {
+	for n := s.waitingUrgent(); n < c.limits.window && s.take(tableUrgent) != nil; {
 		n++
 	}
 	s.sendReleases()
-	for i, work := 0, 0; ; work++ {
-		if work == 2*maxFlights {
-			s.wake(s.now)
+	for i := 0; i < len(s.flights); {
+		f := s.flights[i]
+		if f.sent && f.alone || s.ready(f) && (!s.mayPublish() || !s.launch(f)) {
 			return
 		}
-		var f *flight
-		for ; i < len(s.flights) && f == nil; i++ {
-			if next := s.flights[i]; next.sent && next.alone {
-				return
-			} else if s.ready(next) {
-				f = next
-			}
-		}
-		if !s.mayPublish() {
-			return
-		}
-		if f == nil {
-			if f = s.take(tableUrgent); f == nil {
-				f = s.take(tableNormal)
-			}
-		}
-		if f == nil || f.alone && c.unanswered > 0 {
-			return
-		}
-		before := len(s.flights)
-		s.send(f)
-		if f.alone && f.sent {
-			return
-		}
-		if len(s.flights) < before {
-			i = max(i-1, 0)
+		if i < len(s.flights) && s.flights[i] == f { // not given up
+			i++
 		}
 	}
+	for _, lane := range lanes {
+		for s.mayPublish() {
+			f := s.take(lane)
+			if f == nil {
+				break
+			}
+			if !s.launch(f) {
+				return
+			}
+		}
+	}
+}
+
+// launch sends f unless it has to wait to be alone, and reports whether more may follow.
+func (s *Session) launch(f *flight) (more bool) {
+	if f.alone && s.conn.unanswered > 0 {
+		return false
+	}
+	s.send(f)
+	return (!f.alone || !f.sent) && !s.buriedEnough()
 }
 
 func (s *Session) waitingUrgent() (n int) {

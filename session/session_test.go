@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"github.com/eclipse/paho.golang/packets"
+	"golang.org/x/sys/unix"
 
 	"github.com/edgegw/edgegw/internal/clock"
 	"github.com/edgegw/edgegw/internal/store"
@@ -269,6 +271,38 @@ func TestALostSessionIsOneCommitRightAfterAFailedOne(t *testing.T) {
 		s.connect(true)
 		s.expect("SUBSCRIBE", "a 1")
 	})
+}
+
+// A dead letter is larger than its message, and the pages that a commit frees serve only the next.
+func TestAnExpiredBacklogClearsOnAFullDisk(t *testing.T) {
+	for _, size := range []int{50, 2000} {
+		dir := t.TempDir()
+		if err := unix.Mount("tmpfs", dir, "tmpfs", 0, "size=3m"); err != nil && os.Getenv("CI") == "true" {
+			t.Fatal(err)
+		} else if err != nil {
+			t.Skipf("needs root: %v", err)
+		}
+		t.Cleanup(func() { _ = unix.Unmount(dir, unix.MNT_DETACH) })
+		playIn(t, dir, func(s *script) {
+			cfg := testConfig("cmd")
+			cfg.Storage.MaxDeadLetters = 1 << 20
+			s.must(s.Reconfigure(s.ctx, cfg))
+			s.link.Close(false)
+			old, taken := slices.Repeat([]Message{{Topic: "up", Expiry: time.Hour, Payload: make([]byte, size)}}, 8000/size), 0
+			for s.Publish(s.ctx, old...) == nil {
+				taken += len(old)
+			}
+			time.Sleep(2 * time.Hour)
+			s.connect(true)
+			time.Sleep(time.Minute)
+			st, err := s.Status(s.ctx)
+			s.must(err)
+			dropped := int(st.Counters.DroppedDeadLetters)
+			if s.queues(0, 0, taken-dropped); dropped > taken/2 {
+				s.t.Errorf("%d of %d dead letters were dropped", dropped, taken)
+			}
+		})
+	}
 }
 
 func TestThePacketSizeIsExact(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/eclipse/paho.golang/packets"
 
+	"github.com/edgegw/edgegw/internal/store"
 	"github.com/edgegw/edgegw/internal/wire"
 )
 
@@ -137,6 +138,9 @@ func (s *Session) sessionInDoubt() {
 
 func (s *Session) startCarefully() {
 	c := s.conn
+	if !slices.ContainsFunc(lanes[:], func(lane store.Table) bool { return s.tx.Get(lane, seqKey(s.link.Suspect)) != nil }) {
+		s.link.Suspect, s.link.Strikes = 0, 0 // it was refused, dropped or has expired
+	}
 	c.careful = s.link.Strikes >= carefulStrikes
 	// The row that a broker hangs up on may be behind the first unanswered one.
 	for _, f := range s.flights {

@@ -273,6 +273,36 @@ func TestALostSessionIsOneCommitRightAfterAFailedOne(t *testing.T) {
 	})
 }
 
+func TestSuspicionEndsWithItsRow(t *testing.T) {
+	for name, end := range map[string]func(*script){
+		"refused": func(s *script) {
+			s.in(&packets.Pingresp{})
+			s.in(&packets.Puback{PacketID: 1, ReasonCode: wire.NotAuthorized})
+		},
+		"expired": func(s *script) {
+			s.powerCut()
+			time.Sleep(2 * time.Hour)
+			s.connect(true)
+			s.in(&packets.Pingresp{})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			play(t, func(s *script) {
+				s.must(s.Publish(s.ctx, Message{Topic: "up", Expiry: time.Hour}))
+				for range carefulStrikes {
+					s.link.Close(true)
+					s.connect(true)
+				}
+				s.expect("PINGREQ")
+				end(s)
+				s.queues(0, 0, 1)
+				s.connect(true)
+				s.expect()
+			})
+		})
+	}
+}
+
 // A dead letter is larger than its message, and the pages that a commit frees serve only the next.
 func TestAnExpiredBacklogClearsOnAFullDisk(t *testing.T) {
 	for _, size := range []int{50, 2000} {

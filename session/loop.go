@@ -228,9 +228,15 @@ func (s *Session) advance() {
 		s.dispatch(sub)
 	}
 	s.sealDue()
-	if s.conn != nil {
-		s.sendRoutes()
+	if c := s.conn; c != nil {
+		if !c.careful {
+			s.sendRoutes()
+		}
 		s.transmit()
+		// It may be a SUBSCRIBE that the broker hangs up on, so messages go first.
+		if c.careful && !c.probing && c.unanswered == 0 {
+			s.sendRoutes()
+		}
 		s.watchConn()
 	}
 }

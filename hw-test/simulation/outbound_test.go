@@ -220,6 +220,17 @@ func TestABrokerThatRefusesByHangingUp(t *testing.T) {
 	})
 }
 
+func TestABrokerThatHangsUpOnASubscribeStillGetsTheReadings(t *testing.T) {
+	play(t, func(s *scene) {
+		s.interfere(broker.HangUp, "up SUBSCRIBE")
+		s.start()
+		s.publish(uplink.QoS2, "a", "b")
+		s.pass(time.Hour)
+		s.wantArrived("a", "b")
+		s.wantDead()
+	})
+}
+
 func TestALinkThatKeepsBreakingCondemnsNoMessage(t *testing.T) {
 	play(t, func(s *scene) {
 		s.connect()

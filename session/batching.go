@@ -19,8 +19,8 @@ type group struct {
 	bytes int
 	since clock.Stamp // of its oldest reading
 	// closed is the last reading that must not wait for more.
-	closed uint64
-	first  uint64
+	closed      uint64
+	first, last uint64
 }
 
 func groupID(rule *Topic) uint32 { return crc32.ChecksumIEEE([]byte(rule.Filter)) }
@@ -53,6 +53,7 @@ func (g *group) add(seq uint64, r *record) {
 	if g.count == 0 {
 		g.first, g.since = seq, r.Stamp
 	}
+	g.last = seq
 	g.count++
 	g.bytes += r.batchBytes()
 }
@@ -137,8 +138,16 @@ func (s *Session) sealDue() {
 	}
 }
 
-// seal turns the oldest readings of g into one row, which takes the place in the
-// outbox of the first.
+// place is the row in the outbox for a batch of g's readings up to last. It is the
+// first's, unless that would pass for one that a window has let go.
+func (s *Session) place(g *group, last uint64) uint64 {
+	if g.first > g.closed && g.first <= s.totals.Released {
+		return last
+	}
+	return g.first
+}
+
+// seal turns the oldest readings of g into one row.
 func (s *Session) seal(g *group) {
 	var members []record
 	size := 0
@@ -170,10 +179,11 @@ func (s *Session) seal(g *group) {
 		members = members[:len(members)/2]
 		sealed = s.pack(g, members)
 	}
+	row := s.place(g, members[len(members)-1].ID)
 	for i := range members {
 		s.unstage(g, members[i].ID)
 	}
-	s.queue(sealed, sealed.ID, g.Urgent, g.MessageID)
+	s.queue(sealed, row, g.Urgent, g.MessageID)
 }
 
 // pack encodes members. The batch has the highest QoS among them, and lives as

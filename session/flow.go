@@ -80,7 +80,7 @@ func (s *Session) waiting() bool {
 		}
 	}
 	return slices.ContainsFunc(s.groups, func(g *group) bool {
-		return g.count > 0 && s.waitLeft(g) <= 0 && (g.Urgent || s.mayStart(tableNormal, g.first))
+		return g.count > 0 && s.waitLeft(g) <= 0 && (g.Urgent || s.mayStart(tableNormal, s.place(g, g.last)))
 	})
 }
 

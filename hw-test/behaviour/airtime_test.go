@@ -121,6 +121,20 @@ func TestReadingsLeaveOncePerWindow(t *testing.T) {
 	})
 }
 
+func TestABatchThatFillsBetweenWindowsWaitsForTheNext(t *testing.T) {
+	opts := scheduled
+	opts.Topics = []uplink.Topic{{Filter: "up/x", Batch: &uplink.Batch{Topic: "up/batch", MaxMessages: 3, MaxWait: 24 * time.Hour}}}
+	simulate(t, opts, func(t *testing.T, b *box) {
+		b.publish("up/x", "before a window")
+		pass(time.Duration(b.status().WindowSeconds)*time.Second + time.Hour)
+		b.publish("up/x", "after", "it")
+		pass(time.Hour)
+		equal(t, "batches between windows", len(b.cloud.Messages()), 0)
+		pass(5 * time.Hour)
+		equal(t, "batches after the next", len(b.cloud.Messages()), 1)
+	})
+}
+
 func TestOnlyUrgentMessagesAndRepliesGoBetweenWindows(t *testing.T) {
 	simulate(t, scheduled, func(t *testing.T, b *box) {
 		b.publish("up/x", "reading")

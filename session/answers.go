@@ -13,6 +13,8 @@ const (
 	// A row that is turned away for now waits between these, doubling.
 	refusalWait    = time.Second
 	maxRefusalWait = 30 * time.Minute
+	// promptRetries is how many of those waits a connection is kept open for.
+	promptRetries = 3
 	// maxVagueRefusals is how often an error that names no cause is tried again.
 	maxVagueRefusals = 5
 )

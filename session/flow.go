@@ -71,7 +71,7 @@ func (s *Session) observe() Activity {
 }
 
 func (s *Session) waiting() bool {
-	if slices.ContainsFunc(s.flights, func(f *flight) bool { return f.sent || s.ready(f) }) {
+	if slices.ContainsFunc(s.flights, s.wantsLink) {
 		return true
 	}
 	for _, lane := range lanes {
@@ -82,6 +82,18 @@ func (s *Session) waiting() bool {
 	return slices.ContainsFunc(s.groups, func(g *group) bool {
 		return g.count > 0 && s.waitLeft(g) <= 0 && (g.Urgent || s.mayStart(tableNormal, s.place(g, g.last)))
 	})
+}
+
+// wantsLink reports whether f is a reason to be connected. A row that the broker keeps
+// turning away is not worth a dial of its own, unless it is urgent.
+func (s *Session) wantsLink(f *flight) bool {
+	switch {
+	case f.sent || f.dup || f.refusals == 0:
+		return f.sent || s.ready(f)
+	case f.refusals <= promptRetries:
+		return s.mayStart(f.lane(), f.Seq)
+	}
+	return s.ready(f) && (s.conn != nil || f.lane() == tableUrgent)
 }
 
 // announce lets out what a successful commit has made true.

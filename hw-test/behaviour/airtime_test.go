@@ -135,6 +135,22 @@ func TestABatchThatFillsBetweenWindowsWaitsForTheNext(t *testing.T) {
 	})
 }
 
+func TestAMessageOverQuotaDialsNoMoreUntilTheNextWindow(t *testing.T) {
+	opts := scheduled
+	opts.Schedule.Close = true
+	simulate(t, opts, func(t *testing.T, b *box) {
+		b.broker.Configure(func(o *broker.Options) { o.Refuse = func(broker.Message) byte { return packets.PubackQuotaExceeded } })
+		b.publish("up/x", "reading")
+		pass(24 * time.Hour)
+		if n := b.dials.Load(); n > 1+4 {
+			t.Errorf("%d dials for four windows", n)
+		}
+		b.broker.Configure(func(o *broker.Options) { o.Refuse = nil })
+		pass(6 * time.Hour)
+		equal(t, "at the broker", b.cloud.Payloads(), []string{"reading"})
+	})
+}
+
 func TestOnlyUrgentMessagesAndRepliesGoBetweenWindows(t *testing.T) {
 	simulate(t, scheduled, func(t *testing.T, b *box) {
 		b.publish("up/x", "reading")

@@ -160,6 +160,7 @@ func (s *Session) accept(d *draft) {
 	s.totals.Counters.Published++
 	targets := s.matching(d.Topic, true)
 	heard := len(targets) > 0
+	targets = s.dropRepeats(targets, &d.record)
 	if s.port != nil {
 		feeds, live := s.askPort(&d.record, d.from)
 		targets, heard = append(targets, feeds...), heard || live || len(feeds) > 0

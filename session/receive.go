@@ -3,7 +3,6 @@ package session
 import (
 	"encoding/binary"
 	"hash/fnv"
-	"slices"
 
 	"github.com/eclipse/paho.golang/packets"
 
@@ -81,7 +80,7 @@ func (s *Session) route(r record, routeIDs []uint32) {
 		s.giveUp(&r, nil, "no subscription matches its topic", false)
 		return
 	}
-	targets = slices.DeleteFunc(targets, func(t target) bool { return s.isRepeat(t.sub, &r) })
+	targets = s.dropRepeats(targets, &r)
 	if downlink == forPort && s.port != nil {
 		feeds, _ := s.askPort(&r, 0)
 		targets = append(targets, feeds...)

@@ -65,10 +65,13 @@ func parseDeadline(text string) (time.Time, error) {
 	return time.Time{}, fmt.Errorf("its deadline %.40q is neither RFC 3339 with a zone nor Unix seconds", text)
 }
 
-// isRepeat claims r's dedupe key for sub. A message without one is never a repeat.
-func (s *Session) isRepeat(sub *subscription, r *record) bool {
-	key, ok := r.field(sub.DedupeKey)
-	return ok && !s.claimKey(hashKey("subscription "+sub.Name, key), sub.DedupeWindow)
+// dropRepeats claims r's dedupe key for each subscription, and leaves out those that
+// have seen it. A message without one is never a repeat.
+func (s *Session) dropRepeats(targets []target, r *record) []target {
+	return slices.DeleteFunc(targets, func(t target) bool {
+		key, ok := r.field(t.sub.DedupeKey)
+		return ok && !s.claimKey(hashKey("subscription "+t.sub.Name, key), t.sub.DedupeWindow)
+	})
 }
 
 // field returns the value that selector names: "correlation_data", "property:NAME"

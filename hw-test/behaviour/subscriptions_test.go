@@ -124,6 +124,16 @@ func TestLocalTrafficNeverTouchesTheRadio(t *testing.T) {
 	})
 }
 
+func TestDedupeServesALocalSubscriptionToo(t *testing.T) {
+	simulate(t, subs(uplink.Subscription{Name: "log", Filter: "up/x", Local: true, DedupeKey: "json:id"}), func(t *testing.T, b *box) {
+		seen := b.collect("log")
+		b.publish("up/x", `{"id":1}`, `{"id":1}`, `{"id":2}`)
+		pass(time.Second)
+		equal(t, "handled", seen(), []string{`{"id":1}`, `{"id":2}`})
+		equal(t, "at the broker", len(b.cloud.Messages()), 3)
+	})
+}
+
 func TestAStaleTokenHitsNothing(t *testing.T) {
 	simulate(t, subs(valve), func(t *testing.T, b *box) {
 		ctx := t.Context()

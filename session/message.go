@@ -1,6 +1,7 @@
 package session
 
 import (
+	"bytes"
 	"errors"
 	"time"
 )
@@ -113,8 +114,11 @@ func (d *Delivery) Reply(payload []byte) { d.Publish(Message{Payload: payload}) 
 
 // Publish queues m if, and in the same commit as, the Handler's success. In a
 // batch, a reply with no Topic answers the message with its ID, or without an
-// ID every message.
-func (d *Delivery) Publish(m Message) { d.replies = append(d.replies, m) }
+// ID every message. The payload is copied.
+func (d *Delivery) Publish(m Message) {
+	m.Payload = bytes.Clone(m.Payload)
+	d.replies = append(d.replies, m)
+}
 
 // DeadLetter is a message that was given up on, and why.
 type DeadLetter struct {

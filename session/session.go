@@ -33,6 +33,8 @@ type Config struct {
 	Scheduled bool
 	Birth     *Message
 	Logger    *slog.Logger
+	// Expand fills in the topic that a handler publishes to.
+	Expand func(topic string) string
 	// Rider returns a small record, or nil, to store with a commit that is
 	// happening anyway. It is called in the Session's loop.
 	Rider func() []byte

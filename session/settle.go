@@ -129,6 +129,7 @@ func (s *Session) reply(sub *subscription, requests []record, m Message) {
 		return
 	}
 	if m.Topic != "" {
+		m.Topic = s.cfg.Expand(m.Topic)
 		s.answer(&requests[0], m, false)
 		return
 	}

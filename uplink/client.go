@@ -144,7 +144,7 @@ func (c *Client) Pull(ctx context.Context, name string) (*Delivery, error) {
 // Ack ends a delivery, and publishes replies in the same commit. A reply with no Topic
 // answers the request, as Delivery.Reply does.
 func (c *Client) Ack(ctx context.Context, token string, replies ...Message) error {
-	return c.session.Ack(ctx, token, c.current().expandMessages(replies)...)
+	return c.session.Ack(ctx, token, replies...)
 }
 
 // Nack ends a delivery as a failed attempt.

@@ -121,7 +121,7 @@ func (s *settings) session(rider func() []byte) session.Config {
 		Topics: s.Topics, Subscriptions: s.Subscriptions, Downlink: s.Downlink, Storage: s.Storage,
 		MaxPacketSize: s.Broker.MaxPacketSize, MaxRate: s.Broker.MaxRate, AckTimeout: s.Broker.AckTimeout,
 		Resubscribe: s.Broker.AlwaysResubscribe, Scheduled: s.Schedule.Every > 0, Birth: s.Broker.Birth,
-		Logger: s.Logger, Rider: rider,
+		Logger: s.Logger, Expand: s.expand, Rider: rider,
 	}
 }
 

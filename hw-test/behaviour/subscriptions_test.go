@@ -134,6 +134,20 @@ func TestDedupeServesALocalSubscriptionToo(t *testing.T) {
 	})
 }
 
+func TestAHandlerPublishesAsTheClientDoes(t *testing.T) {
+	simulate(t, subs(valve), func(t *testing.T, b *box) {
+		b.handle("valve", func(_ context.Context, d *uplink.Delivery) error {
+			for buffer := []byte("0"); buffer[0] < '2'; buffer[0]++ {
+				d.Publish(uplink.Message{Topic: "up/{client_id}", Payload: buffer})
+			}
+			return nil
+		})
+		b.command("cmd/gw/valve", "a")
+		equal(t, "topic", b.cloud.Messages()[0].Topic, "up/gw")
+		equal(t, "payloads from one buffer", b.cloud.Payloads(), numbers(2))
+	})
+}
+
 func TestAStaleTokenHitsNothing(t *testing.T) {
 	simulate(t, subs(valve), func(t *testing.T, b *box) {
 		ctx := t.Context()

@@ -18,6 +18,8 @@ import (
 var (
 	// ErrOverdue means that an answer did not come within the ack timeout.
 	ErrOverdue = errors.New("the broker did not answer")
+	// ErrStore means that a commit failed.
+	ErrStore = errors.New("the store failed")
 	// ErrRoomAgain means that messages were left with the broker, and now fit.
 	ErrRoomAgain = errors.New("reconnecting for the messages that were left with the broker")
 )

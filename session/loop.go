@@ -249,7 +249,7 @@ func (s *Session) fail(err error) error {
 	s.retryAt = s.now + failurePause
 	s.wakeAt = s.retryAt
 	if s.conn != nil {
-		s.conn.end(fmt.Errorf("the store failed: %w", err))
+		s.conn.end(fmt.Errorf("%w: %w", ErrStore, err))
 		s.conn = nil
 	}
 	if errors.Is(err, store.ErrDamaged) && s.now >= s.repairAt {

@@ -16,6 +16,8 @@ import (
 	"github.com/edgegw/edgegw/session"
 )
 
+const diskRemedy = "check the disk under data_dir"
+
 var errNotMQTT = errors.New("the server's answer is not MQTT")
 
 // stageError is a failure, and the stage that it is blamed on.
@@ -26,6 +28,11 @@ type stageError struct {
 
 func (e *stageError) Error() string { return e.err.Error() }
 func (e *stageError) Unwrap() error { return e.err }
+
+// idleError is a connection that died in a silence no longer than the shortest allowed.
+type idleError struct{ error }
+
+func (e *idleError) Unwrap() error { return e.error }
 
 // refusalError is a CONNACK that says no.
 type refusalError struct {
@@ -84,7 +91,7 @@ func explainProblem(err error, s *settings) Problem {
 	p := Problem{Stage: StageLogin, Cause: err.Error()}
 	var failure *stageError
 	if !errors.As(err, &failure) {
-		p.Remedy = "check the disk under data_dir"
+		p.Remedy = diskRemedy
 		return p
 	}
 	p.Stage = failure.stage
@@ -159,7 +166,12 @@ func loginRemedy(err error, s *settings) string {
 
 func lossRemedy(err error) string {
 	var goodbye *disconnectError
+	var idle *idleError
 	switch {
+	case errors.Is(err, session.ErrStore):
+		return diskRemedy
+	case errors.As(err, &idle):
+		return "none if it is rare; otherwise the network drops idle connections sooner than keepalive.min, so lower that, or set schedule.connection to close"
 	case errors.As(err, &goodbye) && goodbye.code == wire.TakenOver:
 		return "another client has this client_id; give each box its own"
 	case goodbye != nil && (goodbye.code == wire.RateTooHigh || goodbye.code == wire.QuotaExceeded):

@@ -12,8 +12,12 @@ import (
 	"github.com/edgegw/edgegw/session"
 )
 
-// lasting is how many times Reconnect.Min a connection must live to end the backoff.
-const lasting = 12
+const (
+	// lasting is how many times Reconnect.Min a connection must live to end the backoff.
+	lasting = 12
+	// brief is a life too short to be worth a handshake again and again.
+	brief = 10 * time.Minute
+)
 
 // runner is the state of Run, which belongs to its goroutine.
 type runner struct {
@@ -149,28 +153,38 @@ func (r *runner) try(ctx context.Context) {
 	r.hangUp(c, ours)
 	c.session.Close(!ours && (!told || goodbye.blamesMessage()))
 	r.traffic.detach()
-	r.learner.Lost(r.clock.Uptime(), ours || told || linkWasDown(err))
+	r.learner.Lost(r.clock.Uptime(), ours || told || linkWasDown(err) || errors.Is(err, session.ErrStore))
 	r.redialing = true
 	r.saveLearned()
 	r.session.SaveRider()
 
-	switch {
-	case ours:
-		if err == nil {
-			r.forgive()
-			r.saveHistory()
-		} else if r.history.Failures > 0 || lived < r.settings.Reconnect.Min {
-			r.backOff()
-		}
-		return
-	case errors.Is(err, session.ErrOverdue), told && goodbye.code == wire.TakenOver:
-		// These come late, so the connection's age does not show that it works.
-		if lived < lasting*r.settings.Broker.AckTimeout {
-			r.history.Failures = max(r.history.Failures, c.failures)
-		}
+	if err == nil {
+		r.forgive()
+		r.saveHistory()
+	} else if !ours {
+		r.lost(c, err, lived)
+	} else if r.history.Failures > 0 || lived < r.settings.Reconnect.Min {
+		r.backOff()
+	}
+}
+
+// lost reports a connection that failed, and backs off unless the keepalive has
+// something to learn from a dial at once.
+func (r *runner) lost(c *connection, err error, lived time.Duration) {
+	k := &r.settings.Keepalive
+	var goodbye *disconnectError
+	// These come late, so the connection's age does not show that it works.
+	late := errors.Is(err, session.ErrOverdue) || errors.As(err, &goodbye) && goodbye.code == wire.TakenOver
+	// No interval is left to try, and the next connection would end as soon.
+	cornered := r.learner.Suspect() && r.learner.Interval() <= k.Min && lived < brief
+	if cornered || late && lived < lasting*r.settings.Broker.AckTimeout {
+		r.history.Failures = max(r.history.Failures, c.failures)
+	}
+	if cornered {
+		err = &idleError{err}
 	}
 	r.report("the connection ended", &stageError{StageConnected, err})
-	if !r.learner.Suspect() {
+	if cornered || !r.learner.Suspect() {
 		r.backOff()
 	}
 }

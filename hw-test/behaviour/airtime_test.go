@@ -135,6 +135,18 @@ func TestABatchThatFillsBetweenWindowsWaitsForTheNext(t *testing.T) {
 	})
 }
 
+func TestANATBelowTheShortestIntervalIsNotRedialledWithoutEnd(t *testing.T) {
+	simulate(t, uplink.Options{}, func(t *testing.T, b *box) {
+		b.net.SetLink(memnet.Link{RoundTrip: time.Second, NATTimeout: 30 * time.Second})
+		b.restart()
+		pass(12 * time.Hour)
+		if n := b.dials.Load(); n > 40 {
+			t.Errorf("%d dials in 12 hours", n)
+		}
+		equal(t, "the remedy names the setting", strings.Contains(b.status().LastError.Remedy, "keepalive.min"), true)
+	})
+}
+
 func TestAMessageOverQuotaDialsNoMoreUntilTheNextWindow(t *testing.T) {
 	opts := scheduled
 	opts.Schedule.Close = true

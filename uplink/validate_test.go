@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/edgegw/edgegw/internal/clock"
 )
 
 func TestEachFaultNamesItsKey(t *testing.T) {
@@ -52,7 +54,7 @@ func TestURLsHaveOneSpelling(t *testing.T) {
 func TestAFleetSpreadsOverTheSchedule(t *testing.T) {
 	var hours [6]int
 	for n := range 6000 {
-		hours[sinceSlot(time.Unix(1e9, 0), 6*time.Hour, fmt.Sprintf("gw-%04d", n))/time.Hour]++
+		hours[clock.SinceSlot(time.Unix(1e9, 0), 6*time.Hour, fmt.Sprintf("gw-%04d", n))/time.Hour]++
 	}
 	for _, boxes := range hours {
 		if boxes < 900 || boxes > 1100 {

@@ -165,16 +165,23 @@ func (t *trial) listen() {
 	}()
 }
 
-// await waits for the nth message at the far end, for as long as they keep coming.
-func (t *trial) await(n int, meanwhile func()) {
-	seen, progress := t.arrived.Load(), time.Now()
-	for ; seen < int64(n); time.Sleep(2 * time.Millisecond) {
-		if now := t.arrived.Load(); now > seen {
-			seen, progress = now, time.Now()
-		} else if time.Since(progress) > rig.Patience {
-			t.Fatalf("only %d of %d messages arrived", seen, n)
+// follow waits for the nth message at the far end until none has come for a while, and
+// returns how many did, and when the last.
+func (t *trial) follow(n int, meanwhile func()) (count int, last time.Time) {
+	count, last = int(t.arrived.Load()), time.Now()
+	for ; count < n && time.Since(last) < rig.Patience/4; time.Sleep(2 * time.Millisecond) {
+		if now := int(t.arrived.Load()); now > count {
+			count, last = now, time.Now()
 		}
 		meanwhile()
+	}
+	return count, last
+}
+
+// await fails unless n messages arrive.
+func (t *trial) await(n int, meanwhile func()) {
+	if count, _ := t.follow(n, meanwhile); count < n {
+		t.Fatalf("only %d of %d messages arrived", count, n)
 	}
 }
 
@@ -190,8 +197,5 @@ func (t *trial) proc(file, field string) float64 {
 	t.must(err)
 	return n
 }
-
-// written is the kernel's count of bytes sent to the disk.
-func (t *trial) written() float64 { return t.proc("io", "write_bytes") }
 
 func (t *trial) anonymousMB() float64 { return t.proc("status", "RssAnon") * 1024 / 1e6 }

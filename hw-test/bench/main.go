@@ -1,8 +1,8 @@
 // Command bench runs edgegw, stock autopaho with its durable file store and queue, and a
 // mosquitto bridge that saves on every change, on the same work against one mosquitto
-// over TLS, and prints a table. It needs mosquitto, its clients and strace.
+// over TLS, and prints a table. It needs mosquitto, its clients, strace, e2fsprogs and root.
 //
-//	go run ./hw-test/bench
+//	sudo go run ./hw-test/bench
 package main
 
 import (

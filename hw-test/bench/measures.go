@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"fmt"
 	"io"
+	"log"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -49,8 +50,11 @@ func (t *trial) stream(c contender, lines io.Writer) (count int, took time.Durat
 			sent = room
 		}
 	}
-	t.await(sent, func() {})
-	return sent - 1, time.Since(began)
+	count, last := t.follow(sent, func() {})
+	if count != sent {
+		log.Printf("%s delivered %d of %d", c.name, count, sent)
+	}
+	return count - 1, last.Sub(began)
 }
 
 // outbound is the rate from the contender's own way in to a subscriber at the cloud.
@@ -112,16 +116,17 @@ func loneSyncs(b *bench, c contender) float64 {
 
 func loneKilobytes(b *bench, c contender) float64 {
 	t := b.trial(plain)
-	return t.lone(c, t.written) / 1000
+	return t.lone(c, t.onOwnDisk()) / 1000
 }
 
 func streamKilobytes(b *bench, c contender) float64 {
 	t := b.trial(plain)
 	defer t.end()
+	written := t.onOwnDisk()
 	lines := t.sending(c, 2)
-	before := t.written()
+	before := written()
 	count, _ := t.stream(c, lines)
-	return (t.written() - before) / float64(count) / 1000
+	return (written() - before) / float64(count) / 1000
 }
 
 func idleMemory(b *bench, c contender) float64 {
@@ -146,9 +151,9 @@ func (b *bench) idleCost() (written, wakeups float64) {
 		}
 		return n
 	}
-	written, wakeups = t.written(), switches()
+	written, wakeups = t.proc("io", "write_bytes"), switches()
 	time.Sleep(*idleFor)
-	return t.written() - written, (switches() - wakeups) / idleFor.Seconds()
+	return t.proc("io", "write_bytes") - written, (switches() - wakeups) / idleFor.Seconds()
 }
 
 type growth struct{ queue, drain, memory, peak, start, file float64 }

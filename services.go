@@ -22,9 +22,10 @@ type service interface {
 // newServices lists the services in the order in which they start. They stop in reverse.
 func (g *Gateway) newServices() []service {
 	if g.opts.Passive {
-		return []service{&socket{g: g}}
+		return []service{&localPort{g: g}, &socket{g: g}}
 	}
 	return []service{
+		&localPort{g: g}, // first, so that its persistent sessions miss no publish
 		&socket{g: g},
 		&metricsPort{g: g},
 		&worker{run: g.reportHealth},

@@ -198,13 +198,21 @@ func (s *Session) revive(n uint64, d *deadRecord) error {
 		targets = s.matching(r.Topic, r.Local)
 	} else if sub := s.subscription(d.Subscription); sub != nil {
 		targets = []target{{cursor: sub.cursor, sub: sub}}
+	} else {
+		targets = s.feedNamed(d.Subscription)
+	}
+	if len(targets) == 0 && d.Subscription == "" && s.port != nil && s.isDownlink(r.Topic) {
+		var taken bool
+		if targets, taken = s.askPort(&r); taken && len(targets) == 0 {
+			return s.dropDead(n, d)
+		}
 	}
 	if len(targets) == 0 {
 		return fmt.Errorf("%w: dead letter %d on %q has no subscription to go to; add one, or drop it", ErrNotFound, n, r.Topic)
 	}
 	for _, t := range targets {
 		if reason := s.overflow(t, r.cost()); reason != "" {
-			return fmt.Errorf("%w for subscription %q: %s", ErrFull, t.sub.Name, reason)
+			return fmt.Errorf("%w for subscription %q: %s", ErrFull, t.cursor.Name, reason)
 		}
 	}
 	r.Again = true

@@ -223,6 +223,9 @@ func (s *Session) commit(batch []op, closing bool) {
 
 // advance does the work that nobody asks for.
 func (s *Session) advance() {
+	if s.port != nil {
+		s.port.Tick(&Tx{s})
+	}
 	s.sweepCursors()
 	for _, sub := range s.subs {
 		s.dispatch(sub)
@@ -238,6 +241,9 @@ func (s *Session) advance() {
 			s.sendRoutes()
 		}
 		s.watchConn()
+	}
+	if s.port != nil {
+		s.port.Send(&Tx{s})
 	}
 }
 

@@ -29,15 +29,14 @@ type draft struct {
 	up   bool   // goes to the broker
 	// prompt skips the batch and the schedule.
 	prompt bool
-	from   FeedID
 }
 
 // Publish stores all of msgs, in order, or none, and returns once they are on flash.
 func (s *Session) Publish(ctx context.Context, msgs ...Message) error {
-	return s.call(ctx, func() error { return s.publish(msgs, 0) })
+	return s.call(ctx, func() error { return s.publish(msgs) })
 }
 
-func (s *Session) publish(msgs []Message, from FeedID) error {
+func (s *Session) publish(msgs []Message) error {
 	drafts := make([]draft, 0, len(msgs))
 	var size int64
 	urgent := true
@@ -46,7 +45,6 @@ func (s *Session) publish(msgs []Message, from FeedID) error {
 		if err != nil {
 			return err
 		}
-		d.from = from
 		if d.key == nil || !s.seenKey(d.key, keyWindow) {
 			size += s.cost(&d)
 			urgent = urgent && d.rule.Urgent
@@ -162,8 +160,8 @@ func (s *Session) accept(d *draft) {
 	heard := len(targets) > 0
 	targets = s.dropRepeats(targets, &d.record)
 	if s.port != nil {
-		feeds, live := s.askPort(&d.record, d.from)
-		targets, heard = append(targets, feeds...), heard || live || len(feeds) > 0
+		feeds, taken := s.askPort(&d.record)
+		targets, heard = append(targets, feeds...), heard || taken
 	}
 	switch {
 	case !d.up:

@@ -80,11 +80,14 @@ func (s *Session) route(r record, routeIDs []uint32) {
 		s.giveUp(&r, nil, "no subscription matches its topic", false)
 		return
 	}
+	wanted := len(targets) > 0
 	targets = s.dropRepeats(targets, &r)
 	if downlink == forPort && s.port != nil {
-		feeds, _ := s.askPort(&r, 0)
-		targets = append(targets, feeds...)
-	} else if downlink == forPort && len(targets) == 0 {
+		feeds, taken := s.askPort(&r)
+		if targets = append(targets, feeds...); !taken && !wanted {
+			s.giveUp(&r, nil, "no client of the local MQTT port subscribes to its topic", false)
+		}
+	} else if downlink == forPort && !wanted {
 		s.giveUp(&r, nil, "it came for the local MQTT port, which is not open", false)
 	}
 	s.enqueue(r, r.ID, targets)

@@ -160,7 +160,7 @@ type Counters struct {
 	RefusedFull uint64 `json:"refused_full" msg:"f,omitempty"`
 	// DroppedOldest counts messages given up under Storage.DropOldest.
 	DroppedOldest uint64 `json:"dropped_oldest" msg:"o,omitempty"`
-	// DroppedQoS0 counts QoS 0 messages from the broker that found no room.
+	// DroppedQoS0 counts QoS 0 messages, from the broker or for a local MQTT client, that found no room.
 	DroppedQoS0 uint64 `json:"dropped_qos0" msg:"z,omitempty"`
 	// DroppedDeadLetters counts dead letters pushed out by newer ones.
 	DroppedDeadLetters uint64 `json:"dropped_dead_letters" msg:"d,omitempty"`

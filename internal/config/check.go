@@ -1,6 +1,7 @@
 package config
 
 import (
+	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
@@ -236,6 +237,11 @@ func (l *loader) checkServices() {
 	}
 	address("metrics.listen", c.Metrics.Listen)
 	address("local_mqtt.listen", c.LocalMQTT.Listen)
+	if t := c.LocalMQTT.TLS; t != nil && t.CertFile != "" && t.KeyFile != "" {
+		if _, err := tls.LoadX509KeyPair(string(t.CertFile), string(t.KeyFile)); err != nil {
+			l.fault("local_mqtt.tls", "cert_file and key_file must be a pair, in PEM: %v", err)
+		}
+	}
 	name := func(key, value string) {
 		if err := topic.CheckName(value); value != "" && err != nil {
 			l.fault(key, "%v", err)
@@ -270,7 +276,7 @@ func (l *loader) findWarnings() {
 				break
 			}
 		}
-		if t.Local && !heard {
+		if t.Local && !heard && c.LocalMQTT.Listen == "" {
 			l.warn(item("topics", i)+".local", "no subscription with source: local accepts these messages")
 		}
 	}

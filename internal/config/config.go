@@ -273,6 +273,26 @@ type LocalMQTT struct {
 	AllowAnonymous bool `key:"allow_anonymous" def:"false"`
 	// Filters that are subscribed to at the broker for local clients.
 	Downlink []string `key:"downlink"`
+	// Clients that may be connected at once.
+	MaxConnections int `key:"max_connections" def:"256" min:"1" max:"10000"`
+	// Persistent sessions, connected or not.
+	MaxSessions int `key:"max_sessions" def:"256" max:"10000"`
+	// How long a persistent session may outlast its connection. Then its messages become dead letters.
+	MaxSessionExpiry Duration `key:"max_session_expiry" def:"30d" never:"1" min:"1s"`
+	// Topics with a retained message. Past it, a message on another topic is passed on and not retained.
+	MaxRetained int `key:"max_retained" def:"1000" max:"100000"`
+	// How long a new connection has to send its CONNECT.
+	ConnectTimeout Duration `key:"connect_timeout" def:"10s" min:"1ms"`
+	// With this block the port speaks only TLS. The files are read at each handshake.
+	TLS *ServerTLS `key:"tls"`
+}
+
+// ServerTLS is the "local_mqtt.tls" block.
+type ServerTLS struct {
+	// The port's certificate and its chain, in PEM.
+	CertFile Path `key:"cert_file" required:"1"`
+	// Its private key, in PEM.
+	KeyFile Path `key:"key_file" required:"1"`
 }
 
 // App is an item of "apps".

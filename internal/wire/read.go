@@ -36,27 +36,40 @@ type Packet struct {
 // Frame reads a packet's first byte and its body. A packet longer than limit
 // is refused on its header alone.
 func Frame(r *bufio.Reader, limit int) (first byte, body []byte, err error) {
-	if first, err = r.ReadByte(); err != nil {
+	header, length, err := peekHeader(r, limit)
+	if err != nil {
 		return 0, nil, err
 	}
-	length, header := 0, 1
-	for more := true; more; header++ {
-		if header > 4 {
-			return 0, nil, fmt.Errorf("%w: its length has more than four bytes", ErrMalformed)
-		}
-		b, err := r.ReadByte()
-		if err != nil {
-			return 0, nil, err
-		}
-		length |= int(b&0x7f) << (7 * (header - 1))
-		more = b&0x80 != 0
-	}
-	if header+length > limit {
-		return 0, nil, fmt.Errorf("%w: %d bytes, and the limit is %d", ErrTooLarge, header+length, limit)
-	}
+	first = header[0]
+	_, _ = r.Discard(len(header)) // it is in the buffer
 	body = make([]byte, length)
 	_, err = io.ReadFull(r, body)
 	return first, body, err
+}
+
+// Peek waits for the next packet's header and returns the packet's length. It
+// consumes nothing.
+func Peek(r *bufio.Reader, limit int) (int, error) {
+	header, length, err := peekHeader(r, limit)
+	return len(header) + length, err
+}
+
+func peekHeader(r *bufio.Reader, limit int) (header []byte, length int, err error) {
+	for n := 2; n <= 5; n++ {
+		if header, err = r.Peek(n); err != nil {
+			return nil, 0, err
+		}
+		b := header[n-1]
+		length |= int(b&0x7f) << (7 * (n - 2))
+		if b&0x80 != 0 {
+			continue
+		}
+		if n+length > limit {
+			return nil, 0, fmt.Errorf("%w: %d bytes, and the limit is %d", ErrTooLarge, n+length, limit)
+		}
+		return header, length, nil
+	}
+	return nil, 0, fmt.Errorf("%w: its length has more than four bytes", ErrMalformed)
 }
 
 // Read reads and decodes one packet of at most limit bytes.

@@ -1,0 +1,219 @@
+package localmqtt
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"time"
+
+	"github.com/eclipse/paho.golang/packets"
+
+	"github.com/edgegw/edgegw/internal/wire"
+	"github.com/edgegw/edgegw/session"
+)
+
+// readBuffer holds a typical packet. Larger reads bypass it.
+const readBuffer = 512
+
+// conn is one network connection.
+type conn struct {
+	server *Server
+	opts   *Options // as they were at its start
+	host   string
+	in     *bufio.Reader
+	out    outlet
+
+	// These are set before the CONNECT is submitted.
+	dialect   dialect
+	keepalive time.Duration
+
+	// The rest belongs to the session's loop.
+
+	client *client // nil before CONNACK and after the end
+	over   bool
+	login  login
+	app    string
+	will   *will
+	// quota and maxPacket are the client's Receive Maximum and Maximum Packet Size.
+	quota     int
+	maxPacket int64
+	// needs is the size of a packet that found no room in the outlet.
+	needs int
+	// staged is written once the commit has succeeded.
+	staged  []byte
+	touched bool
+}
+
+func newConn(s *Server, nc net.Conn, opts *Options) *conn {
+	stream := s.secure(nc, opts)
+	host, _, _ := net.SplitHostPort(nc.RemoteAddr().String())
+	return &conn{
+		server: s, opts: opts, host: host, in: bufio.NewReaderSize(stream, readBuffer),
+		out: outlet{server: s, socket: nc, stream: stream, closed: make(chan struct{})},
+	}
+}
+
+// fault is why the port ends a connection.
+type fault struct {
+	code byte
+	text string
+}
+
+func (f *fault) Error() string { return f.text }
+
+func faultf(code byte, format string, args ...any) error {
+	return &fault{code, fmt.Sprintf(format, args...)}
+}
+
+// faultOf returns nil for a connection that just ended.
+func faultOf(err error) *fault {
+	var f *fault
+	switch {
+	case errors.As(err, &f):
+		return f
+	case errors.Is(err, wire.ErrTooLarge):
+		return &fault{wire.TooLarge, err.Error()}
+	case errors.Is(err, wire.ErrMalformed):
+		return &fault{wire.Malformed, err.Error()}
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return &fault{wire.KeepAliveTimeout, "it was silent for too long"}
+	}
+	return nil
+}
+
+func (c *conn) serve() {
+	defer context.AfterFunc(c.server.alive, c.out.abort)()
+	err := c.greet()
+	c.server.greeted(c.out.socket)
+	if err != nil {
+		if !errors.Is(err, io.EOF) && !errors.Is(err, net.ErrClosed) {
+			c.server.log.Warn("a connection to the local MQTT port did not get as far as a login", "host", c.host, "error", err)
+		}
+		c.out.finish(nil)
+	} else {
+		f := faultOf(c.read())
+		if c.server.submit(func(tx *session.Tx) { c.server.broker.hangUp(tx, c, f) }).Wait() != nil {
+			c.out.abort()
+		}
+	}
+	<-c.out.closed
+}
+
+// greet reads the CONNECT, and returns once it has been answered.
+func (c *conn) greet() error {
+	if err := c.out.stream.SetDeadline(time.Now().Add(c.opts.ConnectTimeout)); err != nil {
+		return err
+	}
+	if first, err := c.in.Peek(1); err != nil {
+		return err
+	} else if first[0] != packets.CONNECT<<4 {
+		return fmt.Errorf("it starts with byte %#02x, which is not a CONNECT; do both ends agree on TLS?", first[0])
+	}
+	_, body, err := wire.Frame(c.in, maxConnectSize)
+	if err != nil {
+		return err
+	}
+	var p *packets.Connect
+	if p, c.dialect, err = decodeConnect(body); err != nil {
+		if f := faultOf(err); f.code != wire.Malformed || c.dialect == mqtt5 {
+			c.out.finish(c.dialect.appendConnack(nil, &packets.Connack{ReasonCode: f.code}))
+		}
+		return err
+	}
+	c.keepalive = time.Duration(p.KeepAlive) * time.Second
+	return c.server.submit(func(tx *session.Tx) { c.server.broker.connect(tx, c, p) }).Wait()
+}
+
+// submitted is a packet that waits for its commit.
+type submitted struct {
+	session.Pending
+	size int
+}
+
+// read hands packets to the loop without waiting for each, so that they share commits.
+func (c *conn) read() error {
+	var waiting []submitted
+	uncommitted := 0
+	for {
+		size, err := c.awaitPacket()
+		if err != nil {
+			return err
+		}
+		if size > smallPacket {
+			if err := c.takeLarge(size); err != nil {
+				return err
+			}
+			continue
+		}
+		for len(waiting) == window || uncommitted+size > maxUncommitted {
+			if err := waiting[0].Wait(); err != nil {
+				return err
+			}
+			uncommitted, waiting = uncommitted-waiting[0].size, waiting[1:]
+		}
+		pending, err := c.take()
+		if err != nil {
+			return err
+		}
+		uncommitted, waiting = uncommitted+size, append(waiting, submitted{pending, size})
+	}
+}
+
+// awaitPacket returns the length of the next packet, and leaves it unread.
+func (c *conn) awaitPacket() (int, error) {
+	if c.out.backedUp() {
+		return 0, faultf(wire.QuotaExceeded, "it goes on sending and reads no answers")
+	}
+	if err := c.out.stream.SetReadDeadline(c.silenceEnds()); err != nil {
+		return 0, err
+	}
+	size, err := wire.Peek(c.in, c.opts.MaxPacketSize)
+	if errors.Is(err, wire.ErrTooLarge) {
+		err = fmt.Errorf("%w; send less, or raise broker.max_packet_size", err)
+	}
+	return size, err
+}
+
+// silenceEnds is one and a half keepalives from now (MQTT 5, 3.1.2.10).
+func (c *conn) silenceEnds() time.Time {
+	if c.keepalive == 0 {
+		return time.Time{}
+	}
+	return time.Now().Add(c.keepalive * 3 / 2)
+}
+
+// take reads a packet and submits it.
+func (c *conn) take() (session.Pending, error) {
+	first, body, err := wire.Frame(c.in, c.opts.MaxPacketSize)
+	if err != nil {
+		return session.Pending{}, err
+	}
+	p, err := c.dialect.decode(first, body)
+	if err != nil {
+		return session.Pending{}, err
+	}
+	return c.server.submit(func(tx *session.Tx) { c.server.broker.handle(tx, c, p) }), nil
+}
+
+// takeLarge holds a part of the pool until the packet is committed.
+func (c *conn) takeLarge(size int) error {
+	ctx, cancel := context.WithTimeout(c.server.alive, 2*stallTimeout)
+	defer cancel()
+	share := int64(min(size, largePool))
+	if c.server.large.Acquire(ctx, share) != nil {
+		return faultf(wire.ServerBusy, "other clients' large packets left no memory for its own")
+	}
+	defer c.server.large.Release(share)
+	if err := c.out.stream.SetReadDeadline(time.Now().Add(stallTimeout)); err != nil {
+		return err
+	}
+	pending, err := c.take()
+	if err != nil {
+		return err
+	}
+	return pending.Wait()
+}

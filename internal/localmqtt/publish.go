@@ -1,0 +1,106 @@
+package localmqtt
+
+import (
+	"encoding/binary"
+	"errors"
+	"hash/fnv"
+
+	"github.com/eclipse/paho.golang/packets"
+
+	"github.com/edgegw/edgegw/internal/wire"
+	"github.com/edgegw/edgegw/session"
+)
+
+// onPublish takes a message from a client.
+func (b *broker) onPublish(tx *session.Tx, c *conn, p *packets.Publish) error {
+	switch {
+	case p.Properties.TopicAlias != nil:
+		return faultf(packets.DisconnectTopicAliasInvalid, "it uses a topic alias, and the port offers none")
+	case p.Properties.SubscriptionIdentifier != nil:
+		return faultf(packets.DisconnectProtocolError, "its PUBLISH has a subscription identifier")
+	}
+	cl := c.client
+	var hash uint64
+	if p.QoS == 2 {
+		// The same ID with other content is new, from a client that lost its state.
+		hash = contentHash(p)
+		held, known := cl.unreleased[p.PacketID]
+		if known && held == hash {
+			c.staged = c.dialect.appendAck(c.staged, packets.PUBREC, p.PacketID, 0)
+			return nil
+		}
+		if !known && len(cl.unreleased) >= window && b.unreleased >= unreleasedPool {
+			return faultf(packets.DisconnectReceiveMaximumExceeded, "it has sent no PUBREL for %d messages", len(cl.unreleased))
+		}
+	}
+	var reason byte
+	if err := b.publish(tx, cl, c.app, session.MessageOf(wire.Packet{Content: p})); err != nil {
+		reason = reasonFor(err)
+		if p.QoS > 0 && c.dialect != mqtt5 {
+			// MQTT 3 has no negative ack, and a positive one would be false.
+			return faultf(reason, "%v", err)
+		}
+		b.log.Warn("the local MQTT port refused a message", "client", cl.ID, "error", err)
+	}
+	switch p.QoS {
+	case 1:
+		c.staged = c.dialect.appendAck(c.staged, packets.PUBACK, p.PacketID, reason)
+	case 2:
+		if reason == 0 {
+			b.hold(cl, p.PacketID, hash)
+		}
+		if reason == 0 && cl.Expiry > 0 {
+			tx.Store().Put(tableUnreleased, packetKey(cl.feed, p.PacketID), binary.BigEndian.AppendUint64(nil, hash))
+		}
+		c.staged = c.dialect.appendAck(c.staged, packets.PUBREC, p.PacketID, reason)
+	}
+	return nil
+}
+
+func (b *broker) publish(tx *session.Tx, from *client, app string, m session.Message) error {
+	m.App, b.publisher = app, from
+	defer func() { b.publisher = nil }()
+	return tx.Publish(m)
+}
+
+func contentHash(p *packets.Publish) uint64 {
+	h := fnv.New64a()
+	h.Write(append([]byte(p.Topic), 0))
+	h.Write(p.Payload)
+	return h.Sum64()
+}
+
+// hold remembers a QoS 2 packet ID until its PUBREL.
+func (b *broker) hold(cl *client, id uint16, hash uint64) {
+	if cl.unreleased == nil {
+		cl.unreleased = map[uint16]uint64{}
+	}
+	if _, known := cl.unreleased[id]; !known {
+		b.unreleased++
+	}
+	cl.unreleased[id] = hash
+}
+
+func (b *broker) onPubrel(tx *session.Tx, c *conn, id uint16) {
+	cl, reason := c.client, byte(wire.IDNotFound)
+	if _, known := cl.unreleased[id]; known {
+		reason = 0
+		b.unreleased--
+		if delete(cl.unreleased, id); len(cl.unreleased) == 0 {
+			cl.unreleased = nil // a map never shrinks
+		}
+		tx.Store().Delete(tableUnreleased, packetKey(cl.feed, id))
+	}
+	c.staged = c.dialect.appendAck(c.staged, packets.PUBCOMP, id, reason)
+}
+
+// reasonFor is the code with which to refuse a publish.
+func reasonFor(err error) byte {
+	switch {
+	case errors.Is(err, session.ErrFull):
+		return wire.QuotaExceeded
+	case errors.Is(err, session.ErrForbidden):
+		return wire.NotAuthorized
+	}
+	return wire.ImplementationNo
+}

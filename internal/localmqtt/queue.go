@@ -1,0 +1,167 @@
+package localmqtt
+
+import (
+	"slices"
+	"time"
+
+	"github.com/edgegw/edgegw/internal/wire"
+	"github.com/edgegw/edgegw/session"
+)
+
+// item is a place in a client's queue: a message, or the retained ones of a filter.
+type item struct {
+	seq     uint64
+	qos     byte
+	retain  bool
+	message *shared
+	replay  *replay
+}
+
+// shared is a message in memory, once for all the queues that hold it.
+type shared struct {
+	session.Message
+	at      time.Duration
+	holders int
+}
+
+// About what an item, a message and a user property take in memory, besides their text.
+const (
+	itemSize     = 32
+	messageSize  = 256
+	propertySize = 32
+)
+
+func sizeOf(m *session.Message) int {
+	n := messageSize + len(m.Topic) + len(m.Payload) + len(m.ContentType) + len(m.ResponseTopic) + len(m.CorrelationData)
+	for _, p := range m.Properties {
+		n += propertySize + len(p.Name) + len(p.Value)
+	}
+	return n
+}
+
+// cost is what it takes of its client's queue, and of the pool if no other queue holds it.
+func (it item) cost() (own, pooled int) {
+	if it.replay != nil {
+		n := 2*itemSize + len(it.replay.filter)
+		return n, n
+	}
+	n := itemSize + sizeOf(&it.message.Message)
+	if it.message.holders > 0 {
+		return n, itemSize
+	}
+	return n, n
+}
+
+// push adds it to cl's queue, if there is room.
+func (b *broker) push(cl *client, it item) bool {
+	own, pooled := it.cost()
+	pastOwn := cl.queued+own > ownQueue
+	if pastOwn && (cl.queued > 0 && cl.queued+own > maxQueue || b.queued >= queuePool) {
+		return false
+	}
+	if it.message != nil {
+		it.message.holders++
+	}
+	cl.queue, cl.queued, b.queued = append(cl.queue, it), cl.queued+own, b.queued+pooled
+	return true
+}
+
+// pop removes the first of cl's queue.
+func (b *broker) pop(cl *client) {
+	it := cl.queue[0]
+	if it.message != nil {
+		it.message.holders--
+	}
+	own, pooled := it.cost()
+	cl.queue[0] = item{}
+	cl.queue, cl.queued, b.queued = cl.queue[1:], cl.queued-own, b.queued-pooled
+	if len(cl.queue) == 0 {
+		cl.queue = nil
+	}
+}
+
+// park readies a session for its next connection. Of its queue only the retained
+// messages stay; the rest is QoS 0, or belongs to a clean session.
+func (b *broker) park(cl *client) {
+	for _, f := range cl.flights {
+		f.sent = false
+	}
+	for range len(cl.queue) {
+		it := cl.queue[0]
+		if b.pop(cl); it.replay != nil {
+			b.push(cl, it)
+		}
+	}
+}
+
+// Route retains m if it asks for that, and puts it before the clients that subscribe to it.
+func (b *broker) Route(tx *session.Tx, m *session.Message) (targets []session.FeedTarget, taken bool) {
+	publisher := b.publisher
+	b.publisher = nil // a message that this one gives rise to is not the client's
+	taken = m.Retain && b.retain(tx, m)
+	var copied *shared
+	for cl := range b.subscribers {
+		qos, retain, ok := cl.wants(m, cl == publisher)
+		if !ok || qos == 0 && cl.conn == nil {
+			continue
+		}
+		taken = true
+		if qos == 0 || cl.feed == 0 {
+			if copied == nil {
+				copied = &shared{Message: *m, at: tx.Now()}
+				copied.Payload, copied.CorrelationData = slices.Clone(m.Payload), slices.Clone(m.CorrelationData)
+			}
+			if b.push(cl, item{seq: tx.Seq(), qos: qos, retain: retain, message: copied}) {
+				continue
+			}
+			if qos == 0 {
+				tx.CountDropped()
+				b.log.Warn("a local MQTT client reads too slowly, and misses QoS 0 messages", "client", cl.ID)
+				continue
+			}
+			// A burst overflows to flash for the rest of the connection.
+			cl.feed = tx.NewFeed(feedName(cl.ID))
+			cl.save(tx)
+		}
+		targets = append(targets, session.FeedTarget{Feed: cl.feed, Tag: tagOf(qos, retain)})
+	}
+	return targets, taken
+}
+
+// shed hangs up on a clean session that has fallen too far behind to be waited for.
+func (b *broker) shed(tx *session.Tx) {
+	var worst *client
+	var total, most float64
+	for cl := range b.subscribers {
+		if cl.Expiry > 0 || cl.conn == nil {
+			continue
+		}
+		n, share := tx.Backlog(cl.feed)
+		if n > maxSpilled {
+			share = 1
+		}
+		if total += share; share > most {
+			worst, most = cl, share
+		}
+	}
+	if total > maxSpilledShare {
+		b.hangUp(tx, worst.conn, &fault{wire.QuotaExceeded, "it has fallen too far behind with its messages; a persistent session would keep more"})
+		tx.Wake(tx.Now())
+	}
+}
+
+func tagOf(qos byte, retain bool) []byte {
+	if retain {
+		return []byte{qos, 1}
+	}
+	return []byte{qos}
+}
+
+// untag says how to send a row of cl's feed.
+func (cl *client) untag(e *session.Entry) (qos byte, retain bool) {
+	if len(e.Tag) == 0 {
+		qos, retain, _ = cl.wants(&e.Message, false)
+		return qos, retain
+	}
+	return e.Tag[0], len(e.Tag) > 1
+}

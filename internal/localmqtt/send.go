@@ -1,0 +1,249 @@
+package localmqtt
+
+import (
+	"math"
+	"slices"
+
+	"github.com/eclipse/paho.golang/packets"
+
+	"github.com/edgegw/edgegw/internal/wire"
+	"github.com/edgegw/edgegw/session"
+)
+
+// maxSteps bounds one client's part in a commit.
+const maxSteps = 256
+
+// flight is a message that the client has yet to acknowledge.
+type flight struct {
+	flightRecord
+	id  uint16
+	qos byte
+	// sent says that the present connection has had it.
+	sent bool
+}
+
+// outgoing is a message as one client is to get it.
+type outgoing struct {
+	message *session.Message
+	qos     byte
+	retain  bool
+	source  flightRecord
+}
+
+// Send stages whatever the clients have room for.
+func (b *broker) Send(tx *session.Tx) {
+	b.shed(tx)
+	for cl := range b.subscribers {
+		steps := 0
+		for cl.conn != nil && b.step(tx, cl) {
+			if steps++; steps == maxSteps {
+				tx.Wake(tx.Now())
+				break
+			}
+		}
+		if pending, _ := tx.Backlog(cl.feed); len(cl.Filters)+len(cl.queue)+len(cl.flights)+pending == 0 {
+			delete(b.subscribers, cl)
+		}
+	}
+}
+
+// step deals with the next thing that cl is owed, and reports whether it could.
+func (b *broker) step(tx *session.Tx, cl *client) bool {
+	c := cl.conn
+	if c.needs > 0 && !b.room(c, c.needs) {
+		return false
+	}
+	c.needs = 0
+	// What was in flight goes first, in order.
+	if i := slices.IndexFunc(cl.flights, func(f *flight) bool { return !f.sent }); i >= 0 {
+		return i < c.quota && b.resend(tx, cl, cl.flights[i])
+	}
+	row := session.Entry{Seq: math.MaxUint64}
+	if pending, _ := tx.Backlog(cl.feed); pending > cl.rowsInFlight() && len(cl.flights) < c.quota {
+		if e, ok := tx.Next(cl.feed, cl.next); ok {
+			row = e
+		}
+	}
+	switch {
+	case len(cl.queue) > 0 && cl.queue[0].seq < row.Seq && cl.queue[0].replay != nil:
+		return b.sendRetained(tx, cl)
+	case len(cl.queue) > 0 && cl.queue[0].seq < row.Seq:
+		return b.sendQueued(tx, cl)
+	case row.Seq != math.MaxUint64:
+		return b.sendRow(tx, cl, &row)
+	}
+	return false
+}
+
+func (cl *client) rowsInFlight() (n int) {
+	for _, f := range cl.flights {
+		if f.Seq != 0 && !f.Released {
+			n++
+		}
+	}
+	return n
+}
+
+func (b *broker) sendRow(tx *session.Tx, cl *client, e *session.Entry) bool {
+	qos, retain := cl.untag(e)
+	switch {
+	case slices.ContainsFunc(cl.flights, func(f *flight) bool { return f.Seq == e.Seq }):
+		// It has been in flight since before a restart.
+	case e.Expired:
+		tx.GiveUp(cl.feed, e.Seq, "it expired before the local MQTT client took it")
+	case !b.launch(tx, cl, outgoing{&e.Message, qos, retain, flightRecord{Seq: e.Seq}}):
+		return false
+	case qos == 0:
+		tx.Finish(cl.feed, e.Seq)
+	}
+	cl.next = e.Seq + 1
+	return true
+}
+
+func (b *broker) sendQueued(tx *session.Tx, cl *client) bool {
+	it := cl.queue[0]
+	m, waited := it.message.Message, tx.Now()-it.message.at
+	expired := m.Expiry > 0 && m.Expiry <= waited
+	m.Expiry = max(m.Expiry-waited, 0)
+	if !expired && !b.launch(tx, cl, outgoing{message: &m, qos: it.qos, retain: it.retain}) {
+		return false
+	}
+	b.pop(cl)
+	return true
+}
+
+func (b *broker) sendRetained(tx *session.Tx, cl *client) bool {
+	it := cl.queue[0]
+	name, m := it.replay.peek(tx, it.seq)
+	if m != nil && !b.launch(tx, cl, outgoing{m, min(it.qos, byte(m.QoS.Level())), true, flightRecord{Retained: name}}) {
+		return false
+	}
+	if it.replay.pass(name); name == "" {
+		b.pop(cl)
+	}
+	return true
+}
+
+// launch sends a message for the first time, or reports that it has to wait. A QoS 2
+// packet ID is committed before the client can have seen it.
+func (b *broker) launch(tx *session.Tx, cl *client, o outgoing) bool {
+	if o.qos > 0 && len(cl.flights) >= cl.conn.quota {
+		return false
+	}
+	f := &flight{flightRecord: o.source, qos: o.qos}
+	for o.qos > 0 && (f.id == 0 || cl.findFlight(f.id) >= 0) {
+		cl.lastID++
+		f.id = cl.lastID
+	}
+	done := b.stage(tx, cl, f, o, false)
+	if f.sent && f.qos > 0 {
+		cl.flights = append(cl.flights, f)
+		cl.saveFlight(tx, f)
+	}
+	return done
+}
+
+func (b *broker) resend(tx *session.Tx, cl *client, f *flight) bool {
+	if !f.Released {
+		if o, ok := cl.recall(tx, f); ok && !b.stage(tx, cl, f, o, true) {
+			return false
+		}
+	}
+	switch {
+	case f.sent:
+	case f.qos == 1:
+		cl.land(tx, f.id, func(*flight) bool { return true })
+	default:
+		// If the message is gone, the client may still hold its ID.
+		b.touch(tx, cl.conn)
+		cl.release(tx, f)
+	}
+	return true
+}
+
+// recall finds the message of a flight again.
+func (cl *client) recall(tx *session.Tx, f *flight) (outgoing, bool) {
+	if f.Retained != "" {
+		e, ok := tx.Unpack(tx.Store().Get(tableRetained, []byte(f.Retained)))
+		return outgoing{&e.Message, f.qos, true, f.flightRecord}, ok
+	}
+	e, ok := tx.Next(cl.feed, f.Seq)
+	_, retain := cl.untag(&e)
+	return outgoing{&e.Message, f.qos, retain, f.flightRecord}, ok && e.Seq == f.Seq
+}
+
+// stage encodes a PUBLISH and marks f as sent, or gives up on one that the client can
+// never take (MQTT 5, 3.1.2.11.4). It reports false if the message has to wait.
+func (b *broker) stage(tx *session.Tx, cl *client, f *flight, o outgoing, again bool) bool {
+	c := cl.conn
+	if size := sizeOf(o.message); !b.room(c, size) {
+		c.needs = size
+		return false
+	}
+	p := tx.Packet(o.message)
+	p.QoS, p.Retain, p.PacketID, p.Duplicate = o.qos, o.retain, f.id, again
+	data := c.dialect.appendPublish(c.staged, p)
+	size := len(data) - len(c.staged)
+	if int64(size) > c.maxPacket {
+		const reason = "it is above the Maximum Packet Size of the local MQTT client"
+		b.log.Warn("a message was not delivered: "+reason, "client", cl.ID, "topic", clip(p.Topic))
+		tx.GiveUp(cl.feed, f.Seq, reason)
+		return true
+	}
+	b.touch(tx, c)
+	c.staged, b.staged, f.sent = data, b.staged+size, true
+	return true
+}
+
+// room reports whether c's socket is ready for a message of this size. If not, the
+// next write to finish brings about another Send.
+func (b *broker) room(c *conn, size int) bool {
+	fits := func() bool {
+		return len(c.staged)+c.out.backlog() < maxUnsent && (size <= smallPacket || int64(b.staged)+c.server.unsent.Load() < largePool)
+	}
+	if fits() {
+		return true
+	}
+	c.server.blocked.Store(true)
+	return fits() // that write may have finished just now
+}
+
+func (cl *client) findFlight(id uint16) int {
+	return slices.IndexFunc(cl.flights, func(f *flight) bool { return f.id == id })
+}
+
+// saveFlight stores what exactly-once needs. After a restart QoS 1 starts afresh.
+func (cl *client) saveFlight(tx *session.Tx, f *flight) {
+	if f.qos == 2 && cl.Expiry > 0 {
+		put(tx, tableFlights, packetKey(cl.feed, f.id), &f.flightRecord)
+	}
+}
+
+func (cl *client) onPubrec(tx *session.Tx, p *packets.Pubrec) {
+	c, i := cl.conn, cl.findFlight(p.PacketID)
+	switch {
+	case p.ReasonCode >= wire.Failure:
+		cl.land(tx, p.PacketID, func(f *flight) bool { return f.qos == 2 })
+	case i >= 0 && cl.flights[i].qos == 2:
+		cl.release(tx, cl.flights[i])
+	default:
+		c.staged = c.dialect.appendAck(c.staged, packets.PUBREL, p.PacketID, wire.IDNotFound)
+	}
+}
+
+// release stages a PUBREL, which leaves once the message can no longer be sent again.
+func (cl *client) release(tx *session.Tx, f *flight) {
+	tx.Finish(cl.feed, f.Seq)
+	f.Released, f.sent = true, true
+	cl.saveFlight(tx, f)
+	cl.conn.staged = wire.AppendAck(cl.conn.staged, packets.PUBREL, f.id, 0)
+}
+
+// land ends a flight, if the ack that came fits it.
+func (cl *client) land(tx *session.Tx, id uint16, fits func(*flight) bool) {
+	if i := cl.findFlight(id); i >= 0 && fits(cl.flights[i]) {
+		tx.Finish(cl.feed, cl.flights[i].Seq)
+		tx.Store().Delete(tableFlights, packetKey(cl.feed, id))
+		cl.flights = slices.Delete(cl.flights, i, i+1)
+	}
+}

@@ -1,0 +1,98 @@
+package localmqtt
+
+import (
+	"cmp"
+	"encoding/binary"
+	"slices"
+
+	"github.com/tinylib/msgp/msgp"
+
+	"github.com/edgegw/edgegw/internal/store"
+	"github.com/edgegw/edgegw/session"
+)
+
+// The tables, by their stored numbers.
+const (
+	tableSessions   store.Table = 32 // feed: sessionRecord
+	tableUnreleased store.Table = 33 // feed, packet ID: hash of a QoS 2 message from the client
+	tableFlights    store.Table = 34 // feed, packet ID: flightRecord of a QoS 2 message to the client
+	tableRetained   store.Table = 35 // topic: what Tx.Pack made
+)
+
+func feedKey(feed session.FeedID) []byte {
+	return binary.BigEndian.AppendUint32(make([]byte, 0, 6), uint32(feed))
+}
+
+func packetKey(feed session.FeedID, id uint16) []byte {
+	return binary.BigEndian.AppendUint16(feedKey(feed), id)
+}
+
+func feedOf(key []byte) session.FeedID { return session.FeedID(binary.BigEndian.Uint32(key)) }
+func packetOf(key []byte) uint16       { return binary.BigEndian.Uint16(key[4:]) }
+
+func put(tx *session.Tx, t store.Table, key []byte, v msgp.Marshaler) {
+	body, _ := v.MarshalMsg(nil) // generated code fails only on types that no record has
+	tx.Store().Put(t, key, body)
+}
+
+// save stores cl's record, if it has one. What has not changed costs no write.
+func (cl *client) save(tx *session.Tx) {
+	if cl.feed != 0 {
+		put(tx, tableSessions, feedKey(cl.feed), &cl.sessionRecord)
+	}
+}
+
+// erase removes all that is stored for cl.
+func (cl *client) erase(tx *session.Tx, bury bool) {
+	if cl.feed == 0 {
+		return
+	}
+	tx.DropFeed(cl.feed, bury)
+	tx.Store().Delete(tableSessions, feedKey(cl.feed))
+	for id := range cl.unreleased {
+		tx.Store().Delete(tableUnreleased, packetKey(cl.feed, id))
+	}
+	for _, f := range cl.flights {
+		tx.Store().Delete(tableFlights, packetKey(cl.feed, f.id))
+	}
+}
+
+// load reads the sessions. After a salvage the tables may disagree: a session without
+// its feed is lost, which its client learns from CONNACK, and the messages of a feed
+// without its session become dead letters.
+func (b *broker) load(tx *session.Tx) {
+	db := tx.Store()
+	byFeed := map[session.FeedID]*client{}
+	for feed := range tx.Feeds() {
+		var r sessionRecord
+		if _, err := r.UnmarshalMsg(db.Get(tableSessions, feedKey(feed))); err != nil || b.clients[r.ID] != nil {
+			tx.DropFeed(feed, true)
+			continue
+		}
+		cl := b.newClient(r)
+		cl.feed, cl.leftAt = feed, tx.Now()
+		if r.Left != nil {
+			age, _ := tx.Clock().Age(*r.Left)
+			cl.leftAt -= age
+		}
+		byFeed[feed] = cl
+	}
+	for table := tableSessions; table <= tableFlights; table++ {
+		for key, body := range db.Scan(table, nil) {
+			switch cl := byFeed[feedOf(key)]; {
+			case cl == nil:
+				db.Delete(table, key)
+			case table == tableUnreleased:
+				b.hold(cl, packetOf(key), binary.BigEndian.Uint64(body))
+			case table == tableFlights:
+				f := &flight{id: packetOf(key), qos: 2}
+				_, err := f.UnmarshalMsg(body)
+				f.Released = f.Released || err != nil
+				cl.flights = append(cl.flights, f)
+			}
+		}
+	}
+	for _, cl := range b.clients {
+		slices.SortFunc(cl.flights, func(a, b *flight) int { return cmp.Compare(a.Seq, b.Seq) })
+	}
+}

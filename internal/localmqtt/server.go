@@ -63,7 +63,7 @@ func Open(ctx context.Context, s *session.Session, opts Options, log *slog.Logge
 		return nil, err
 	}
 	if err := server.listen(opts.Listen); err != nil {
-		return nil, err
+		return nil, errors.Join(err, s.Attach(ctx, nil))
 	}
 	return server, nil
 }

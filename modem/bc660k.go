@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"time"
 
 	"github.com/edgegw/edgegw/modem/internal/at"
 )
@@ -95,6 +96,9 @@ func (b bc660k) pinTries() int {
 	return reply.Row("SIM PIN").Int(1)
 }
 
+// clock takes the digits for UTC, as on the BG9x, whatever zone follows.
+func (b bc660k) clock() time.Time { return b.readClock("AT+CCLK?", true) }
+
 func (b bc660k) reset() {
 	for _, want := range []string{`"dataformat",1,1`, `"showlength",1`, `"viewmode",0`} {
 		name, _, _ := strings.Cut(want, ",")
@@ -113,6 +117,10 @@ func (b bc660k) open(ctx context.Context, c *conn) error {
 		}
 	}
 	return err
+}
+
+func (b bc660k) lookUp(name string) error {
+	return b.d.lookUp(`AT+QIDNSGIP=0,"`+name+`"`, "+QIDNSGIP:", "0")
 }
 
 // send uses hex, since URCs are lost while the prompt of the raw form is open.

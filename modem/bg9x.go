@@ -20,7 +20,7 @@ var bg9xFrame = &at.Frame{Head: regexp.MustCompile(`^\+QIRD: (\d+)\r\n`), Max: 1
 
 func (b bg9x) traits() traits {
 	t := b.standard.traits()
-	t.iccid, t.release = "AT+QCCID", "AT+CNMPSD"
+	t.iccid, t.release, t.cause = "AT+QCCID", "AT+CNMPSD", `AT+QCFG="emmcause"`
 	t.sockets, t.maxSend = 12, 1460
 	t.noCGACT, t.announcesSleep = true, true
 	return t
@@ -118,12 +118,12 @@ func (b bg9x) deactivate() { _, _ = b.d.askFor(45*time.Second, "AT+QIDEACT=1") }
 
 func (b bg9x) signal() gpp.Signal { return b.orCSQ(gpp.RSRP(b.d.query("AT+QCSQ").Int(2))) }
 
-// clock prefers +QLTS, which says that it is UTC.
+// clock prefers +QLTS, which says that it is UTC. With AT+CTZU=1 so are the digits of +CCLK, whatever zone follows.
 func (b bg9x) clock() time.Time {
 	if t := b.readClock("AT+QLTS=1", true); !t.IsZero() {
 		return t
 	}
-	return b.standard.clock()
+	return b.readClock("AT+CCLK?", !b.d.cfg.initSets("+CTZU"))
 }
 
 func (b bg9x) reset() {
@@ -132,6 +132,10 @@ func (b bg9x) reset() {
 }
 
 func (b bg9x) open(ctx context.Context, c *conn) error { return b.connect(ctx, c, 0) }
+
+func (b bg9x) lookUp(name string) error {
+	return b.d.lookUp(`AT+QIDNSGIP=1,"`+name+`"`, `+QIURC: "dnsgip",`, "0")
+}
 
 func (b bg9x) send(c *conn, p []byte) (int, error) {
 	return b.sent(len(p), at.Command{Text: fmt.Sprintf("AT+QISEND=%d,%d", c.id, len(p)), Prompt: '>', Payload: p})

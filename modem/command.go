@@ -3,6 +3,7 @@ package modem
 import (
 	"errors"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,15 +17,17 @@ var (
 	// touchesSocketData would put a gap or foreign bytes into a connection. A length of 0 is only a query.
 	touchesSocketData = regexp.MustCompile(`^\+(QISEND=\d+$|QISENDEX=|(QISEND|QIRD|CASEND|CARECV|USOWR|USORD)=\d+,0*[1-9]|QIRD=\d+$)`)
 	changesReplies    = regexp.MustCompile(`^(E\d)?(V0?$|Q1|S[34]=)`)
-	waitsOnRadio      = regexp.MustCompile(`^\+(COPS|CFUN|CGATT|CGACT|QIACT|QIDEACT|QBAND|UDNSRN|USOCO|CAOPEN)=`)
+	takesPIN          = regexp.MustCompile(`^\+(CPIN=[^?]|CPWD=[^?]|CLCK=[^,]*,[01],)`)
+	// After startsOver, the driver takes the module for restarted and runs Init again.
+	startsOver   = regexp.MustCompile(`^(E1|Z|&F|\+(CFUN=(\d+,1|1[56])|QRST=\d|(CREBOOT|CPWROFF|QPOWD)$|[QC]POWD=\d))`)
+	waitsOnRadio = regexp.MustCompile(`^\+(COPS|CFUN|CGATT|CGACT|QIACT|QIDEACT|QBAND|UDNSRN|USOCO|CAOPEN)=`)
 )
 
 // userCommand checks a command from the config or the command line, and gives it the time that it may need.
 func userCommand(text string) (at.Command, error) {
 	text = strings.TrimSpace(text)
-	body, ok := strings.CutPrefix(strings.ToUpper(text), "AT")
 	switch {
-	case !ok:
+	case !strings.HasPrefix(strings.ToUpper(text), "AT"):
 		return at.Command{}, errors.New("a command must start with AT")
 	case len(text) > 1024:
 		return at.Command{}, errors.New("the command is longer than 1024 characters")
@@ -32,7 +35,7 @@ func userCommand(text string) (at.Command, error) {
 		return at.Command{}, errors.New("a command must be one line of printable ASCII")
 	}
 	cmd := at.Command{Text: "AT" + text[len("AT"):], Bare: true, Timeout: 15 * time.Second}
-	for part := range strings.SplitSeq(strings.ReplaceAll(body, " ", ""), ";") {
+	for _, part := range commandsOf(cmd) {
 		switch {
 		case waitsOnRadio.MatchString(part):
 			cmd.Timeout = radioTimeout
@@ -46,6 +49,25 @@ func userCommand(text string) (at.Command, error) {
 		}
 	}
 	return cmd, nil
+}
+
+// commandsOf returns the commands of a line in the form that the patterns above match.
+func commandsOf(line at.Command) []string {
+	return strings.Split(strings.ReplaceAll(strings.ToUpper(line.Text[len("AT"):]), " ", ""), ";")
+}
+
+// checkInit also refuses what does no harm once, but does at each start of the module.
+func checkInit(text string) error {
+	cmd, err := userCommand(text)
+	switch {
+	case err != nil:
+		return err
+	case slices.ContainsFunc(commandsOf(cmd), takesPIN.MatchString):
+		return errors.New("a wrong PIN here would be sent at each start, until the SIM locks; use modem.pin")
+	case slices.ContainsFunc(commandsOf(cmd), startsOver.MatchString):
+		return errors.New(`the command restarts the module or undoes its setup, after which init would run again without end; send it once with "edgegw at"`)
+	}
+	return nil
 }
 
 // isQuery reports whether a command only reads.

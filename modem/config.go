@@ -41,7 +41,8 @@ type Config struct {
 	// Operator is the preferred network, as MCC and MNC ("26201") or by name.
 	// Selection falls back to automatic.
 	Operator string
-	// Init holds more AT commands, sent after each start of the module.
+	// Init holds more AT commands, sent after each start of the module. None may
+	// carry a PIN or restart the module.
 	Init []string
 
 	// PSM asks the network for power saving mode; nil turns it off.
@@ -182,7 +183,7 @@ func (c Config) Validate() error {
 		}
 	}
 	for i, cmd := range c.Init {
-		if _, err := userCommand(cmd); err != nil {
+		if err := checkInit(cmd); err != nil {
 			fault("init", "entry %d: %v", i+1, err)
 		}
 	}

@@ -69,3 +69,15 @@ func TestStateFile(t *testing.T) {
 	info, _ := os.Stat(path)
 	want(t, info.Mode(), 0o600)
 }
+
+func TestInitCannotBurnPINTriesOrLoop(t *testing.T) {
+	for cmd, allowed := range map[string]bool{
+		"AT+CPIN?": true, `AT+CLCK="SC",2`: true, "AT+CFUN=1": true, "AT+CFUN=0": true, "ATE0": true, "AT+UMNOPROF=100": true,
+		`at+cpin = "1234"`: false, `AT+CLCK="SC",0,"1234"`: false, "AT+CSQ;+CFUN=1,1": false, "AT+CFUN=15": false,
+		"AT+QRST=1": false, "AT+CREBOOT": false, "AT+QPOWD": false, "ATE1": false, "ATZ": false, "AT&F0": false,
+	} {
+		if err := (Config{Port: "p", Init: []string{cmd}}).Validate(); (err == nil) != allowed || err != nil && strings.Contains(err.Error(), "1234") {
+			t.Errorf("%q: %v", cmd, err)
+		}
+	}
+}

@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"sync"
 	"time"
+
+	"github.com/edgegw/edgegw/modem/internal/at"
 )
 
 const (
@@ -59,7 +61,7 @@ type conn struct {
 	mu                          sync.Mutex
 	changed                     chan struct{} // made by a waiter; closed when anything below changes
 	rx, tx                      bytes.Buffer
-	ends                        []int // where in tx each Write ended
+	ends                        []int // where in tx each message ends
 	readErr, writeErr           error // readErr comes after what is in rx
 	closed                      bool
 	writing                     bool // a Write is under way, and others wait their turn
@@ -128,7 +130,10 @@ func (c *conn) Read(p []byte) (int, error) {
 	return c.rx.Read(p)
 }
 
-func (c *conn) Write(p []byte) (n int, err error) {
+func (c *conn) Write(p []byte) (int, error) { return c.WriteMessages([][]byte{p}) }
+
+// WriteMessages is one Write of all the messages, none of which is cut if a send can hold it.
+func (c *conn) WriteMessages(messages [][]byte) (total int, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err := c.await(&c.writeDeadline, func() bool { return !c.writing }); err != nil {
@@ -139,6 +144,17 @@ func (c *conn) Write(p []byte) (n int, err error) {
 		c.writing = false
 		c.notify()
 	}()
+	for _, p := range messages {
+		n, err := c.queue(p)
+		if total += n; err != nil {
+			return total, err
+		}
+	}
+	return total, nil
+}
+
+// queue adds one message to the send buffer, with mu held.
+func (c *conn) queue(p []byte) (n int, err error) {
 	for n < len(p) {
 		if err := c.await(&c.writeDeadline, func() bool { return c.tx.Len() < sendBuffer || c.writeErr != nil }); err != nil {
 			return n, c.opError("write", err)
@@ -149,7 +165,7 @@ func (c *conn) Write(p []byte) (n int, err error) {
 		if c.writeErr != nil {
 			return n, c.writeErr
 		}
-		part := p[n:min(len(p), n+sendBuffer-c.tx.Len())]
+		part := p[n:min(len(p), n+max(sendBuffer-c.tx.Len(), at.MaxPayload))]
 		c.tx.Write(part)
 		n += len(part)
 		c.m.kick()
@@ -160,7 +176,7 @@ func (c *conn) Write(p []byte) (n int, err error) {
 	return n, nil
 }
 
-// nextChunk returns the next bytes to send, ending where a Write ended if it can.
+// nextChunk returns the next bytes to send, ending where a message ended if it can.
 // Should this process die at a send prompt, the module passes on the next
 // process's first commands as data. They then start between the user's
 // messages, where the peer sees that they are junk.

@@ -31,9 +31,6 @@ const (
 	server        // an answer came back, so the module and the path work
 )
 
-// silence is how long a failed open must have taken to count as unanswered.
-const silence = 45 * time.Second
-
 // A reason is what a module's code for a failed open means.
 type reason int
 
@@ -77,25 +74,6 @@ func (codes openCodes) outcome(code int, c *conn) error {
 	return codes[code].error(code, c)
 }
 
-// opened draws the conclusions from a dial that began at start.
-func (d *driver) opened(start time.Time, err error) {
-	failure, _ := errors.AsType[openError](err)
-	dns, _ := errors.AsType[*net.DNSError](err)
-	slow := time.Since(start) >= silence
-	switch {
-	case d.interrupted() || d.status.Stage != StageReady:
-	case err == nil || failure.blame == server:
-		d.cured(opensFail, opensUnclear)
-	case failure.blame == module:
-		d.persists(opensFail)
-	case dns != nil && slow:
-		// The carrier's resolver would have answered by now, even about a name that is broken.
-		d.persists(opensFail)
-	case failure.err != nil || slow:
-		d.persists(opensUnclear)
-	}
-}
-
 func (m *Modem) dialModule(ctx context.Context, remote endpoint) (net.Conn, error) {
 	c := &conn{m: m, remote: remote}
 	_, err := whenReady(ctx, m, func(d *driver) (struct{}, error) { return struct{}{}, d.dial(ctx, c) })
@@ -132,7 +110,7 @@ func (d *driver) dial(ctx context.Context, c *conn) error {
 		}
 		d.forget(c)
 	}
-	d.opened(start, err)
+	d.opened(c.remote.host, start, err)
 	d.publish()
 	return err
 }
@@ -155,7 +133,7 @@ func (m *Modem) dialHost(ctx context.Context, network, address string) (net.Conn
 	c, err := (&net.Dialer{KeepAlive: -1}).DialContext(ctx, network, address)
 
 	outcome := hostOutcome(err)
-	report := func(d *driver) { d.opened(start, outcome) }
+	report := func(d *driver) { d.opened("", start, outcome) }
 	select {
 	case m.errand <- report:
 	case <-m.done:

@@ -75,6 +75,8 @@ type sockets interface {
 	receive(c *conn) (data []byte, more bool, err error)
 	unacked(c *conn) (int, error)
 	close(c *conn)
+	// lookUp has the module resolve a name, or returns errors.ErrUnsupported.
+	lookUp(name string) error
 	ntp(ctx context.Context, server string) (time.Time, error)
 }
 
@@ -82,6 +84,7 @@ type sockets interface {
 type traits struct {
 	imei, iccid, reset string // commands
 	release            string // the command of release assistance, if any
+	cause              string // the query for an EMM cause that +CEREG leaves out, if any
 	context            int    // the id of the context that comes with the attach
 	gap                time.Duration
 	sockets, maxSend   int

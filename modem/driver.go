@@ -37,6 +37,7 @@ type driver struct {
 	zoneTime   time.Time // from +CTZEU
 	zoneTimeAt time.Time
 	echoing    bool
+	pinTaken   bool // the SIM said OK to the PIN, and has not been ready or without power since
 	checkNow   bool // something odd happened: check the module without delay
 
 	// Once in a process is enough for these. A module that reads back other
@@ -129,6 +130,11 @@ func (d *driver) retreat() {
 	if d.status.Stage == StageReady && stage != StageAsleep {
 		d.log.Warn("modem link lost", "cause", cause)
 	}
+	losses := &d.recovery.bearerLosses
+	*losses = slices.DeleteFunc(*losses, func(t time.Time) bool { return time.Since(t) >= time.Hour })
+	if errors.Is(cause, errBearerLost) {
+		*losses = append(*losses, time.Now())
+	}
 	switch stage {
 	case StageAsleep:
 		d.suspendConns()
@@ -147,6 +153,9 @@ func (d *driver) enter(stage Stage) {
 		d.status.Stage, d.status.State = stage, stageWords[stage]
 		d.status.Problem, d.status.Remedy, d.status.Transient = "", "", false
 		d.recovery.entered = time.Now()
+		if stage == StagePort || stage == StageModem {
+			d.status.SignalDBm, d.status.Signal = 0, ""
+		}
 	}
 	d.publish()
 }

@@ -235,6 +235,7 @@ func TestBrokerThatIsDownForAWeekResetsNothing(t *testing.T) {
 			if b.opens(code); code == "none" {
 				b.answer("AT+QIOPEN", "OK")
 			}
+			b.resolves(map[bool]string{true: neutralName, false: "broker.example"}[code == "565"])
 			b.start()
 			for range 7 * 48 {
 				_, err := b.dial()
@@ -246,8 +247,116 @@ func TestBrokerThatIsDownForAWeekResetsNothing(t *testing.T) {
 			if n := b.count(radioOff); n == 0 || n > 3*7 {
 				b.Errorf("the radio was restarted %d times", n)
 			}
+			want(b, b.busiestHour("AT+QIDNSGIP"), 1)
 		})
 	}
+}
+
+// resolves makes every lookup fail but those of names.
+func (b *box) resolves(names ...string) {
+	b.answer("AT+QIDNSGIP", "OK", `+QIURC: "dnsgip",565`)
+	for _, name := range names {
+		b.answer(`AT+QIDNSGIP=1,"`+name, "OK", `+QIURC: "dnsgip",0,1,300`, `+QIURC: "dnsgip","192.0.2.1"`)
+	}
+}
+
+func TestUnclearOpensEarnAResetOnlyIfNoNameResolves(t *testing.T) {
+	for name, c := range map[string]struct {
+		host    string
+		prepare func(*box)
+		resets  bool
+	}{
+		"lookups fail":            {"broker.example", func(b *box) { b.resolves() }, true},
+		"lookups get no answer":   {"broker.example", func(b *box) { b.answer("AT+QIDNSGIP", "OK") }, true},
+		"no lookup command":       {"broker.example", func(b *box) { b.answer("AT+QIDNSGIP", "ERROR") }, false},
+		"only the server's fails": {"broker.example", func(b *box) { b.resolves(neutralName) }, false},
+		"an APN with no DNS":      {"10.1.2.3", func(b *box) { b.resolves() }, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBox(t, func(b *box) {
+				b.opens("566")
+				c.prepare(b)
+				b.start()
+				for range 8 {
+					_, _ = b.DialContext(b.Context(), "tcp", c.host+":1883")
+				}
+				want(b, b.count(reset) > 0, c.resets)
+				want(b, b.count("cycle") > 0, c.resets)
+			})
+		})
+	}
+}
+
+func TestOpenThatWaitedLongIsNotBlamedOnTheModuleByItsCodeAlone(t *testing.T) {
+	for _, code := range []string{"553", "565"} {
+		inBox(t, func(b *box) {
+			b.resolves(neutralName)
+			b.locked(func() {
+				b.answers["AT+QIOPEN"] = func(cmd string) string {
+					line := b.line
+					time.AfterFunc(75*time.Second, func() { line.Say(lines("+QIOPEN: " + strings.Split(cmd, ",")[1] + "," + code)) })
+					return ok
+				}
+			})
+			b.start()
+			for range 20 {
+				_, _ = b.dial()
+			}
+			want(b, b.count(reset)+b.count("cycle"), 0)
+		})
+	}
+}
+
+func TestBearerThatTheNetworkKeepsEndingStaysWithinCarrierLimits(t *testing.T) {
+	inBox(t, func(b *box) {
+		b.start()
+		b.ready()
+		b.locked(func() {
+			b.answers["AT+QIACT="] = func(string) string {
+				b.answers["AT+QIACT?"] = func(string) string { return lines(`+QIACT: 1,1,1,"10.0.0.2"`, "OK") }
+				return ok
+			}
+		})
+		for range 200 {
+			b.answer("AT+QIACT?", "OK")
+			b.say(`+QIURC: "pdpdeact",1`)
+			b.ready()
+		}
+		if n := b.busiestHour("AT+QIACT="); n < 10 || n > 30 {
+			b.Errorf("%d activations in an hour", n)
+		}
+	})
+}
+
+func TestSignalIsNotShownForAModuleThatIsGone(t *testing.T) {
+	inBox(t, func(b *box) {
+		b.answer("AT+CSQ", "+CSQ: 10,0", "OK")
+		b.start()
+		b.ready()
+		want(b, b.Status().SignalDBm, -93)
+		b.locked(func() { b.unplugged = true; b.line.Close() })
+		b.pass(time.Second)
+		want(b, b.Status().SignalDBm, 0)
+	})
+}
+
+func TestCloseLeavesNoSendPromptOpen(t *testing.T) {
+	inBox(t, func(b *box) {
+		b.locked(func() {
+			b.answers["AT+QISEND"] = func(string) string {
+				line := b.line
+				time.AfterFunc(flushTimeout+time.Second, func() { line.Say("\r\n> ") })
+				return ""
+			}
+		})
+		b.answer("reading", "SEND OK")
+		b.start()
+		c, _ := b.dial()
+		_, _ = c.Write([]byte("reading"))
+		b.pass(time.Millisecond)
+		b.Close()
+		want(b, b.count("reading"), 1)
+	})
 }
 
 func TestCancelledDialsAreNoFault(t *testing.T) {

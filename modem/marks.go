@@ -11,6 +11,8 @@ import (
 // marks is what the driver keeps in its State.
 type marks struct {
 	PINs []pinAttempt `json:"pin_attempts,omitempty"`
+	// Right is the PIN that a SIM last accepted.
+	Right pinAttempt `json:"pin_accepted,omitzero"`
 	// Lost says that earlier marks could not be read, so that PINs may be incomplete.
 	Lost bool `json:"lost,omitempty"`
 	// Login is a hash of the APN login last written to a module that cannot read it back.

@@ -149,6 +149,14 @@ func (m *Modem) Ready(ctx context.Context) error {
 // errors.ErrUnsupported if the module cannot tell. When the module or the radio
 // link ends the connection, errors.As finds in the error a method LinkDown() bool
 // that returns true.
+//
+// If the process dies at a send prompt, the module takes its successor's commands
+// for that send's data. So that this junk completes no message, a send starts where
+// a Write did whenever it can, or where a message did that was given to
+//
+//	WriteMessages([][]byte) (int, error)
+//
+// Host sockets have no need of that method, and lack it.
 func (m *Modem) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()

@@ -56,11 +56,13 @@ const (
 )
 
 type recovery struct {
-	entered time.Time // the present stage
-	woken   bool      // the wake command was run, and the module has not answered since
-	booting time.Time // until then, silence is a restart that the driver asked for
-	saved   time.Time
-	spells  [faultKinds]spell
+	entered      time.Time // the present stage
+	woken        bool      // the wake command was run, and the module has not answered since
+	booting      time.Time // until then, silence is a restart that the driver asked for
+	saved        time.Time
+	resolved     time.Time   // when a lookup last cleared the module of failed opens
+	bearerLosses []time.Time // in the last hour
+	spells       [faultKinds]spell
 }
 
 // A spell is an unbroken run of one fault.
@@ -152,7 +154,7 @@ func (d *driver) take(step ladder.Step, cause error) {
 		}
 		_, _ = d.askFor(radioTimeout, "AT+CFUN=0")
 		_, _ = d.askFor(radioTimeout, "AT+CFUN=1")
-		d.operatorTried = false
+		d.operatorTried, d.pinTaken = false, false
 		d.fallBack(StageSIM, cause)
 	default:
 		d.restart(step)

@@ -9,8 +9,14 @@ import (
 	"github.com/edgegw/edgegw/modem/internal/gpp"
 )
 
-// coverageGap is how long connections are kept while the module searches.
-const coverageGap = 2 * time.Minute
+const (
+	// coverageGap is how long connections are kept while the module searches.
+	coverageGap = 2 * time.Minute
+	// A bearer that the network ends is set up again at once so many times an hour,
+	// and after that with a pause, which together stay under the carriers' 30.
+	promptBearers = 15
+	bearerPause   = 5 * time.Minute
+)
 
 // register is the step of StageRegistration.
 func (d *driver) register() Stage {
@@ -49,6 +55,12 @@ func (d *driver) register() Stage {
 
 // unregistered explains the present registration and waits for another.
 func (d *driver) unregistered() {
+	if cmd := d.dialect.traits().cause; cmd != "" && d.reg.Stat == gpp.Denied {
+		if cause := d.query(cmd).Int(1); cause > 0 && d.reg.Stat == gpp.Denied {
+			d.reg.Cause = gpp.Cause(cause)
+			d.status.RejectCause = d.reg.Cause.String()
+		}
+	}
 	was := d.reg
 	searching := was.Stat != gpp.NotSearching && was.Stat != gpp.Denied
 	d.status.State = stageWords[StageRegistration]
@@ -162,6 +174,10 @@ func (d *driver) readSignal() {
 // connect is the step of StageBearer.
 func (d *driver) connect() Stage {
 	const quickTries = 3 // the first often comes too soon after the attach
+	if len(d.recovery.bearerLosses) > promptBearers {
+		d.report(problem{text: "the network keeps ending the data bearer", remedy: "ask the SIM's provider whether its data allowance is spent or the SIM is suspended"})
+		d.wait(spread(bearerPause), nil)
+	}
 	for !d.interrupted() {
 		try := d.recovery.spells[noBearer].seen
 		address, err := d.dialect.address()

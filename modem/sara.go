@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/edgegw/edgegw/modem/internal/at"
+	"github.com/edgegw/edgegw/modem/internal/sntp"
 )
 
 // sara is the u-blox SARA-R4 and SARA-R5.
@@ -19,7 +20,13 @@ type sara struct {
 	profileUp bool // the socket stack has been tied to the context
 }
 
-var saraFrame = &at.Frame{Head: regexp.MustCompile(`^\+USORD: \d+,(\d+),"`), Max: 1024, Tail: '"'}
+var (
+	saraFrame    = &at.Frame{Head: regexp.MustCompile(`^\+USORD: \d+,(\d+),"`), Max: 1024, Tail: '"'}
+	saraDatagram = &at.Frame{Head: regexp.MustCompile(`^\+USORF: \d+,"[^"]*",\d+,(\d+),"`), Max: 1024, Tail: '"'}
+)
+
+// The protocols of AT+USOCR.
+const tcp, udp = 6, 17
 
 // saraTimeout is what u-blox's own driver allows for a connect with its DNS lookup.
 const saraTimeout = 332 * time.Second
@@ -153,19 +160,25 @@ func (s *sara) reset() {
 	}
 }
 
-func (s *sara) open(_ context.Context, c *conn) error {
-	c.id = -1
-	reply, err := s.d.ask("AT+USOCR=6")
+func (s *sara) create(protocol int) (int, error) {
+	reply, err := s.d.ask("AT+USOCR=%d", protocol)
 	id, err := count(reply.Last().Int(0), err)
 	if err != nil {
-		return moduleFault(err)
+		return -1, err
 	}
 	if old := s.d.socket(id); old != nil { // it vanished without a URC
 		old.fail(syscall.ECONNRESET)
 		s.d.forget(old)
 	}
-	c.id = id
-	_, err = s.d.askFor(saraTimeout, `AT+USOCO=%d,"%s",%d`, id, c.remote.host, c.remote.port)
+	return id, nil
+}
+
+func (s *sara) open(_ context.Context, c *conn) (err error) {
+	c.id = -1 // or create would take it for the last holder of that id
+	if c.id, err = s.create(tcp); err != nil {
+		return moduleFault(err)
+	}
+	_, err = s.d.askFor(saraTimeout, `AT+USOCO=%d,"%s",%d`, c.id, c.remote.host, c.remote.port)
 	if at.Refused(err) == nil {
 		return err
 	}
@@ -186,11 +199,12 @@ func (s *sara) open(_ context.Context, c *conn) error {
 	return reason.error(errno, c)
 }
 
+func saraWrite(cmd string, p []byte) at.Command {
+	return at.Command{Text: cmd, Timeout: 2 * time.Minute, Prompt: '@', PromptDelay: 50 * time.Millisecond, Payload: p}
+}
+
 func (s *sara) send(c *conn, p []byte) (int, error) {
-	reply, err := s.d.do(at.Command{
-		Text: fmt.Sprintf("AT+USOWR=%d,%d", c.id, len(p)), Timeout: 2 * time.Minute,
-		Prompt: '@', PromptDelay: 50 * time.Millisecond, Payload: p,
-	})
+	reply, err := s.d.do(saraWrite(fmt.Sprintf("AT+USOWR=%d,%d", c.id, len(p)), p))
 	// Errno 11 is a full queue, unless it is left from earlier and the socket is gone.
 	if at.Refused(err) != nil && !c.peerClosed && s.d.query("AT+USOER").Int(0) == 11 &&
 		s.d.query(fmt.Sprintf("AT+USOCTL=%d,10", c.id)).Int(2) == 4 {
@@ -231,6 +245,32 @@ func (s *sara) close(c *conn) {
 	_, _ = s.d.askFor(2*time.Minute, "AT+USOCL=%d", c.id)
 }
 
-func (*sara) ntp(context.Context, string) (time.Time, error) {
-	return time.Time{}, fmt.Errorf("SARA modules have no NTP command: %w", errors.ErrUnsupported)
+// lookUp tests for the command first: a SARA-R410M that lacks it gives the ERROR of a failed lookup.
+func (s *sara) lookUp(name string) error {
+	if _, err := s.d.ask("AT+UDNSRN=?"); err != nil {
+		return errors.ErrUnsupported
+	}
+	_, err := s.d.askFor(saraTimeout, `AT+UDNSRN=0,"%s"`, name)
+	return err
+}
+
+// ntp uses a UDP socket, since a SARA has no NTP command. It polls, since the URC for a datagram differs by model.
+func (s *sara) ntp(ctx context.Context, server string) (time.Time, error) {
+	id, err := s.create(udp)
+	if err != nil {
+		return time.Time{}, err
+	}
+	defer s.close(&conn{socket: socket{id: id}})
+	request := sntp.NewRequest()
+	if _, err := s.d.do(saraWrite(fmt.Sprintf(`AT+USOST=%d,"%s",123,%d`, id, server, len(request)), request)); err != nil {
+		return time.Time{}, err
+	}
+	for end := time.Now().Add(lookupTimeout); time.Now().Before(end) && ctx.Err() == nil && !s.d.interrupted(); {
+		s.d.wait(time.Second, nil)
+		reply, _ := s.d.do(at.Command{Text: fmt.Sprintf("AT+USORF=%d,%d", id, len(request)), Frame: saraDatagram})
+		if len(reply.Data) > 0 {
+			return sntp.Time(request, reply.Data)
+		}
+	}
+	return time.Time{}, errors.New("no answer")
 }

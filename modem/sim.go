@@ -31,9 +31,13 @@ func (d *driver) unlock() Stage {
 		d.status.SIM.ICCID = strings.TrimRight(d.bare(d.dialect.traits().iccid), "Ff")
 	}
 
+	if state == "pin" && d.pinTaken {
+		state = "busy" // sent again, the PIN could cost a try each time
+	}
 	switch state {
 	case "ready":
 		d.cured(noSIM)
+		d.pinTaken = false
 		d.forgetPINs(func(a pinAttempt) bool { return !a.Wrong })
 		if d.configure() {
 			return StageSIM
@@ -41,7 +45,7 @@ func (d *driver) unlock() Stage {
 		return StageRegistration
 	case "pin":
 		p, entered := d.enterPIN()
-		if entered {
+		if d.pinTaken = entered; entered {
 			d.wait(200*time.Millisecond, nil)
 			return StageSIM
 		}
@@ -93,6 +97,9 @@ type pinAttempt struct {
 	ICCID string `json:"iccid"` // empty if the locked SIM would not tell
 	Hash  string `json:"hash"`
 	Wrong bool   `json:"wrong"` // otherwise the outcome is unknown
+	// Spare allows one more attempt. This SIM has accepted this PIN before, so a
+	// power cut before the result must not leave the box locked out.
+	Spare bool `json:"spare,omitempty"`
 }
 
 func (a pinAttempt) on(iccid string) bool { return a.ICCID == "" || iccid == "" || a.ICCID == iccid }
@@ -107,7 +114,7 @@ func (m marks) pinObstacle(try pinAttempt, left int) (problem, bool) {
 		case !a.on(try.ICCID):
 		case a.Hash == try.Hash && a.Wrong:
 			return problem{text: "the SIM refused modem.pin as wrong, and it will not be tried again", remedy: pinByHand}, true
-		case a.Hash == try.Hash && left != fullTries: // a full count shows that it did no harm
+		case a.Hash == try.Hash && left != fullTries && !a.Spare: // a full count shows that it did no harm
 			return problem{text: "modem.pin was sent to the SIM before without success, and will not be tried again", remedy: pinByHand}, true
 		default:
 			earlier++
@@ -136,7 +143,10 @@ func (d *driver) enterPIN() (problem, bool) {
 
 	// The mark comes first: the power may fail between the PIN and its result.
 	before := d.marks.PINs
-	d.marks.PINs = append(slices.DeleteFunc(slices.Clone(before), func(a pinAttempt) bool { return a == try }), try)
+	mark := try
+	others := slices.DeleteFunc(slices.Clone(before), func(a pinAttempt) bool { return a.ICCID == try.ICCID && a.Hash == try.Hash })
+	mark.Spare = try.ICCID != "" && try == d.marks.Right && len(others) == len(before)
+	d.marks.PINs = slices.Concat(others, []pinAttempt{mark})
 	if err := d.saveMarks(); err != nil {
 		d.marks.PINs = before
 		return problem{text: "the PIN is not sent, because the attempt cannot be recorded: " + err.Error(), remedy: "make data_dir writable"}, false
@@ -145,15 +155,18 @@ func (d *driver) enterPIN() (problem, bool) {
 	refusal := at.Refused(err)
 	switch {
 	case err == nil:
+		d.marks.Right = try
 		d.forgetPINs(func(pinAttempt) bool { return true })
 		return problem{}, true
-	case refusal != nil && refusal.Code == at.WrongPassword:
-		try.Wrong = true
+	case refusal != nil && refusal.Code != at.SIMBusy:
+		try.Wrong = refusal.Code == at.WrongPassword
 		d.marks.PINs[len(d.marks.PINs)-1] = try
 		d.keepMarks()
 	}
-	p, _ := d.marks.pinObstacle(try, -1)
-	return p, false
+	if p, blocked := d.marks.pinObstacle(try, -1); blocked {
+		return p, false
+	}
+	return problem{text: "the SIM gave no result for the PIN", transient: true}, false
 }
 
 // forgetPINs removes the attempts on the present SIM for which which is true.

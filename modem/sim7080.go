@@ -137,13 +137,21 @@ func (s *sim7080) open(ctx context.Context, c *conn) error {
 
 var sim7080OpenCodes = openCodes{4: badAddress, 6: badAddress, 20: lookupFailed, 23: refused, 27: connectFailed}
 
+func (s *sim7080) lookUp(name string) error {
+	return s.d.lookUp(`AT+CDNSGIP="`+name+`",2,20000`, "+CDNSGIP:", "1") // two retries, 20 s apart
+}
+
 // send asks for the room first, since a full buffer and a dead socket give the same ERROR.
 func (s *sim7080) send(c *conn, p []byte) (int, error) {
 	room := &s.room[c.id]
 	if *room < len(p) {
 		reply, err := s.d.ask("AT+CASEND=%d", c.id)
-		if *room, err = count(reply.Last().Int(0), err); err != nil || *room < min(len(p), 256) {
+		if *room, err = count(reply.Last().Int(0), err); err != nil {
 			return 0, err
+		}
+		// p is cut only where the buffer seems too small ever to hold it.
+		if *room < len(p) && (c.stalled.IsZero() || time.Since(c.stalled) < linger/2 || *room == 0) {
+			return 0, nil
 		}
 		p = p[:min(len(p), *room)]
 	}

@@ -100,3 +100,50 @@ func TestPINIsNotSentAtARisk(t *testing.T) {
 		})
 	}
 }
+
+func TestPINThatWasRightGetsASecondAttemptButNoThird(t *testing.T) {
+	for lost, stage := range map[int]Stage{1: StageReady, 2: StageSIM} {
+		inBox(t, func(b *box) {
+			b.lockSIM("")
+			b.runWithPIN("1234")
+			b.forget()
+			for range lost { // the power fails before the result
+				b.lockSIM("")
+				b.answer(sendPIN + `"1234"`)
+				b.start()
+				b.pass(time.Second)
+			}
+			b.lockSIM("")
+			b.runWithPIN("1234")
+			want(b, b.Status().Stage, stage)
+			want(b, b.count(sendPIN), 2)
+		})
+	}
+}
+
+func TestPINThatWasRightIsNotRepeatedOnceRefused(t *testing.T) {
+	for _, refusal := range []string{"ERROR", "+CME ERROR: 16"} {
+		inBox(t, func(b *box) {
+			b.lockSIM("")
+			b.runWithPIN("1234")
+			b.lockSIM("")
+			b.answer(sendPIN+`"1234"`, refusal)
+			b.runWithPIN("1234")
+			b.runWithPIN("1234")
+			want(b, b.count(sendPIN), 2)
+		})
+	}
+}
+
+func TestPINIsNotRepeatedWhileTheSIMIsSlowToShowThatItTookIt(t *testing.T) {
+	inBox(t, func(b *box) {
+		b.lockSIM("")
+		b.answer(sendPIN+`"1234"`, "OK")
+		b.cfg.PIN = "1234"
+		b.start()
+		b.pass(10 * time.Second)
+		b.answer("AT+CPIN?", "+CPIN: READY", "OK")
+		b.ready()
+		want(b, b.count(sendPIN), 1)
+	})
+}

@@ -17,6 +17,8 @@ const (
 	radioTimeout = 305 * time.Second
 	// bootTime is how long a module may stay silent after it gets power.
 	bootTime = 15 * time.Second
+	// sendGrace is how long Close waits for the result of a send.
+	sendGrace = 2 * time.Second
 )
 
 // openPort is the step of StagePort.
@@ -45,7 +47,8 @@ func (d *driver) attachPort() error {
 		return err
 	}
 	d.engine = at.New(port, d.hear, d.log)
-	d.unhook = context.AfterFunc(d.ctx, func() { port.Close() }) // ends a blocked write
+	// This ends a blocked write. A send that is under way gets time to finish.
+	d.unhook = context.AfterFunc(d.ctx, func() { time.AfterFunc(sendGrace, func() { port.Close() }) })
 	return nil
 }
 
@@ -73,7 +76,7 @@ func (d *driver) start() Stage {
 	if d.setback != nil && d.setback.stage != StagePort {
 		d.setback = nil // whatever it said before, it is up now
 	}
-	d.recovery.woken = false
+	d.recovery.woken, d.pinTaken = false, false
 	d.failSuspended()
 
 	err := d.identify()

@@ -80,6 +80,18 @@ func (d *driver) fellAsleep() {
 // A watch catches the URC in which a command's outcome comes.
 type watch struct{ prefix, line string }
 
+// lookUp runs a DNS command whose outcome starts with prefix and then a code, of which good is success.
+func (d *driver) lookUp(cmd, prefix, good string) error {
+	line, err := d.await(d.ctx, at.Command{Text: cmd}, prefix, lookupTimeout)
+	switch {
+	case at.Refused(err) != nil:
+		return errors.ErrUnsupported
+	case err == nil && at.Split(strings.TrimPrefix(line, prefix)).Text(0) != good:
+		return errors.New(line)
+	}
+	return err
+}
+
 // await runs a command whose outcome is a line that starts with prefix, before
 // or after its OK, and returns that line. Other sockets go on meanwhile.
 func (d *driver) await(ctx context.Context, cmd at.Command, prefix string, limit time.Duration) (string, error) {

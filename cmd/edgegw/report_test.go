@@ -1,6 +1,7 @@
 package main
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -57,5 +58,12 @@ What to do    check the password
 `
 	if got != want {
 		t.Errorf("got\n%s", got)
+	}
+}
+
+func TestSignalOfASleepingModemIsMarkedAsOld(t *testing.T) {
+	got := report(api.Status{Modem: modem.Status{Port: "p", Stage: modem.StageAsleep, SignalDBm: -90, Signal: "good"}})
+	if !strings.Contains(got, "-90 dBm, good, from before it slept") {
+		t.Error(got)
 	}
 }

@@ -258,7 +258,7 @@ func TestProblemsAreNamed(t *testing.T) {
 				r.config.APN = "iot.example"
 				r.start()
 				s := r.stuckAt(c.stage, c.words)
-				if givesCauses := r.module != bg95 && r.module != sim7080; name == "denied" && givesCauses && !strings.Contains(s.RejectCause, "roaming") {
+				if givesCauses := r.module != sim7080; name == "denied" && givesCauses && !strings.Contains(s.RejectCause, "roaming") {
 					r.Errorf("cause 13 is given as %q", s.RejectCause)
 				}
 				ctx, cancel := context.WithTimeout(r.ctx, 50*time.Millisecond)
@@ -300,12 +300,14 @@ func TestNetworkTime(t *testing.T) {
 		r.stuckAt(modem.StageRegistration, "")
 		r.sim.SetFaults(sim.Faults{})
 		r.knowsTheTime()
+		r.up() // a later run has missed the network's report
+		r.knowsTheTime()
 	})
 }
 
 func TestNTPWhenTheNetworkGivesNoTime(t *testing.T) {
-	each(t, []module{bg95, sim7080, bc660k}, func(r *rig) { // a SARA has no NTP command
-		r.hardware.Network.NoTime = true
+	each(t, append(families[:4:4], saraR410), func(r *rig) {
+		r.hardware.Network.NoTime, r.hardware.Network.Zone = true, 44
 		r.up()
 		if now, err := r.driver.Time(r.ctx); err == nil {
 			r.Errorf("an unset clock was taken for %v", now)
@@ -313,6 +315,8 @@ func TestNTPWhenTheNetworkGivesNoTime(t *testing.T) {
 		r.config.NTP = "ntp.example"
 		r.up()
 		r.knowsTheTime()
+		r.knowsTheTime() // from the module's clock, where NTP has set that
+		r.works()
 	})
 }
 

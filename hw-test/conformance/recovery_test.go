@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"net"
+	"strings"
 	"testing"
 	"time"
 
@@ -158,7 +159,8 @@ func TestBrokerThatIsDownCostsNoReset(t *testing.T) {
 		r.up()
 		r.works()
 		before := r.sim.Stats()
-		for _, address := range []string{r.refusingAddress(), "broker.invalid:1883"} {
+		refusing := r.refusingAddress()
+		for _, address := range []string{"broker.invalid:1883", refusing, strings.Replace(refusing, "127.0.0.1", "localhost", 1)} {
 			for range 12 {
 				r.must(r.driver.Ready(r.ctx))
 				if _, err := r.driver.DialContext(r.ctx, "tcp", address); err == nil {
@@ -181,13 +183,40 @@ func (r *rig) refusingAddress() string {
 	return conn.LocalAddr().String()
 }
 
-// Such failures could be the broker's, so they earn the steps short of a reset.
+// Such failures could be the broker's. That the module resolves no name either shows that they are not.
 func TestOpensThatFailWithoutBlamingTheModule(t *testing.T) {
-	each(t, families, func(r *rig) {
-		r.hardware.Faults.VagueOpens = true
+	t.Parallel()
+	for name, remedy := range map[string]sim.Remedy{"radio": sim.Radio, "reset": sim.Reset} {
+		t.Run(name, func(t *testing.T) {
+			each(t, families, func(r *rig) {
+				r.hardware.Faults.VagueOpens = true
+				r.up()
+				r.sim.FailOpens(remedy)
+				r.recovers()
+				if remedy < sim.Reset {
+					r.undisturbed()
+				}
+			})
+		})
+	}
+}
+
+func TestUnreachableBrokerOnAPrivateAPNCostsNoReset(t *testing.T) {
+	each(t, append(families[:4:4], saraR410), func(r *rig) {
+		r.hardware.Network.PrivateDNS = true
 		r.up()
-		r.sim.FailOpens(sim.Radio)
-		r.recovers()
+		r.sim.Disturb(sim.Rule{Prefix: "AT+USOER", Times: -1, Rewrite: func(s string) string { return strings.Replace(s, "111", "113", 1) }})
+		r.sim.Disturb(sim.Rule{Prefix: "AT+CAOPEN", Times: -1, Rewrite: func(s string) string { return strings.Replace(s, ",23", ",27", 1) }})
+		address := strings.Replace(r.refusingAddress(), "127.0.0.1", "localhost", 1)
+		for range 8 {
+			if _, err := r.driver.DialContext(r.ctx, "tcp", address); err == nil {
+				r.Fatal("dialled", address)
+			}
+		}
+		r.works()
 		r.undisturbed()
+		if n := r.count("AT+QIDNSGIP") + r.count("AT+CDNSGIP") + r.count("AT+UDNSRN=?"); n != 1 {
+			r.Errorf("%d lookups", n)
+		}
 	})
 }

@@ -147,6 +147,9 @@ func bgConfigure(c *call) string {
 	case name == "iotopmode" && !c.has(1):
 		c.say(`+QCFG: "iotopmode",%d`, slices.Index(modes, c.stored.RAT))
 		return ok
+	case name == "emmcause" && !c.has(1) && c.cfg.Model != BG96:
+		c.say(`+QCFG: "emmcause",%d`, c.cause)
+		return ok
 	case name == "band" && !c.has(1):
 		c.say(`+QCFG: "band",0xf,%#x,%#x`, maskOf(c.stored.BandsM), maskOf(c.stored.BandsNB))
 		return ok

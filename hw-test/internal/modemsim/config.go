@@ -82,6 +82,7 @@ type Network struct {
 	// TAU, Active and EDRX, where set, are the bits granted in place of those asked for.
 	TAU, Active, EDRX string
 	NoPowerSaving     bool // refuses PSM and eDRX
+	PrivateDNS        bool // resolves no public name
 	NoTime            bool // sends no time at attach
 	Zone              int  // quarter hours east of UTC
 }

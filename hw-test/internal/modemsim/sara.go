@@ -2,6 +2,7 @@ package modemsim
 
 import (
 	"cmp"
+	"encoding/binary"
 	"encoding/hex"
 	"math/big"
 	"net/netip"
@@ -84,6 +85,8 @@ func sara(model Model) family {
 			"+USOCO=":     withSocket(saraLastSocket, saraConnect),
 			"+USOWR=":     withSocket(saraLastSocket, saraWrite),
 			"+USORD=":     withSocket(saraLastSocket, saraRead),
+			"+USOST=":     withSocket(saraLastSocket, saraSendTo),
+			"+USORF=":     withSocket(saraLastSocket, saraReceiveFrom),
 			"+USOCTL=":    withSocket(saraLastSocket, saraControl),
 			"+USOER":      fixedBy(func(c *call) string { return "+USOER: " + cmp.Or(c.ram["errno"], "0") }),
 			"+USOCL=":     saraClose,
@@ -203,6 +206,9 @@ func (c *call) errno(n int) string {
 }
 
 func saraLookUp(c *call) string {
+	if c.args[0] == "?" {
+		return fixed(`+UDNSRN: (0,1),"remote_host"`)(c)
+	}
 	host := c.quoted(1, 128)
 	if c.number(0, 0, 0); c.bad || !c.saraStackReady() {
 		return fail
@@ -218,7 +224,8 @@ func saraLookUp(c *call) string {
 }
 
 func saraCreate(c *call) string {
-	if c.number(0, 6, 6); c.bad {
+	protocol := c.number(0, 6, 17)
+	if c.bad || protocol != 6 && protocol != 17 {
 		return fail
 	}
 	if !c.saraStackReady() {
@@ -226,7 +233,7 @@ func saraCreate(c *call) string {
 	}
 	for id := range saraLastSocket + 1 {
 		if c.sockets[id] == nil {
-			c.sockets[id] = &socket{id: id}
+			c.sockets[id] = &socket{id: id, udp: protocol == 17}
 			c.say("+USOCR: %d", id)
 			return ok
 		}
@@ -291,6 +298,44 @@ func saraRead(c *call, s *socket) string {
 		}
 		c.say(`+USORD: %d,%d,"%s"`, s.id, len(data), text)
 	}
+	return ok
+}
+
+// saraSendTo answers an SNTP query from the host's clock, and drops any other datagram.
+func saraSendTo(c *call, s *socket) string {
+	host, port, n := c.quoted(1, 128), c.number(2, 1, 65535), c.number(3, 1, 1024)
+	if c.bad || !s.udp {
+		return c.errno(22)
+	}
+	query := c.payload("\r\n@", n, saraGuard, 0)
+	if strings.HasSuffix(host, ".invalid") {
+		return c.errno(163)
+	}
+	if m := c.Modem; port == 123 && len(query) == 48 && query[0]&7 == 3 {
+		m.after(m.exchange(), func() {
+			if m.passes() && !s.closed {
+				s.unread = make([]byte, 48)
+				s.unread[0], s.unread[1] = query[0]&0x38|4, 2
+				copy(s.unread[24:], query[40:])
+				binary.BigEndian.PutUint32(s.unread[40:], uint32(time.Now().Unix()+2_208_988_800))
+				m.urc("+UUSORF: %d,48", s.id)
+			}
+		})
+	}
+	c.say("+USOST: %d,%d", s.id, n)
+	return ok
+}
+
+func saraReceiveFrom(c *call, s *socket) string {
+	data := s.unread[:min(len(s.unread), c.number(1, 1, 1024))]
+	switch {
+	case c.bad || !s.udp:
+		return c.errno(22)
+	case len(data) == 0:
+		return c.errno(11)
+	}
+	s.unread = nil
+	c.say(`+USORF: %d,"192.0.2.123",123,%d,"%s"`, s.id, len(data), data)
 	return ok
 }
 

@@ -39,6 +39,7 @@ type socket struct {
 	id   int
 	host string
 	port int
+	udp  bool     // a SARA's, which can only ask for the time
 	push bool     // data goes to the host unasked
 	conn net.Conn // nil until connected
 
@@ -68,6 +69,9 @@ func (m *Modem) resolve(host string) (netip.Addr, error) {
 	}
 	if strings.HasSuffix("."+strings.ToLower(host), ".localhost") {
 		return netip.AddrFrom4([4]byte{127, 0, 0, 1}), nil
+	}
+	if host == "a.root-servers.net" && !m.cfg.Network.PrivateDNS { // any public resolver knows it
+		return netip.AddrFrom4([4]byte{192, 0, 2, 1}), nil
 	}
 	if m.cfg.Internet {
 		if addrs, err := net.DefaultResolver.LookupNetIP(m.ctx, "ip4", host); err == nil {

@@ -250,9 +250,10 @@ func (e *Engine) send(ctx context.Context, text string) error {
 }
 
 // Do runs one command. The module's refusal is an *Error. Errors name the
-// command without its arguments, which may be secret.
+// command without its arguments, which may be secret. Once a command with a
+// Prompt is sent, ctx no longer ends it; closing the port does.
 func (e *Engine) Do(ctx context.Context, cmd Command) (reply Reply, err error) {
-	if e.inStep && e.Drowsy {
+	if err = ctx.Err(); err == nil && e.inStep && e.Drowsy {
 		if _, err = e.exchange(ctx, Command{Text: "AT", Timeout: wakeTimeout}); errors.Is(err, ErrTimeout) {
 			err = nil
 		}
@@ -281,7 +282,8 @@ func (e *Engine) exchange(ctx context.Context, cmd Command) (Reply, error) {
 	}
 	deadline := time.Now().Add(cmd.Timeout)
 	if cmd.Prompt != 0 {
-		deadline = time.Now().Add(promptTimeout)
+		// Given up now, the prompt would take whatever is written next for its payload.
+		ctx, deadline = context.WithoutCancel(ctx), time.Now().Add(promptTimeout)
 	}
 	// A user's command may open a prompt that nobody here knows of.
 	e.inPrompt = cmd.Prompt != 0 || cmd.Bare

@@ -8,12 +8,14 @@ import (
 	"time"
 )
 
+// MaxPayload is the most that any prompt waits for.
+const MaxPayload = 1460
+
 const (
 	syncTries   = 4
 	pokeTimeout = time.Second
 	wakeTimeout = 500 * time.Millisecond
 	quiet       = 300 * time.Millisecond
-	maxPayload  = 1460 // the most that any prompt waits for
 	markerReply = "+CMEE:"
 )
 
@@ -30,8 +32,8 @@ func (e *Engine) Sync(ctx context.Context) error {
 			// ESC cancels a prompt that has no length. One that has a length ends
 			// only when it is full, and in command mode empty lines do nothing.
 			e.inPrompt = false
-			e.traceBytes("tx", "", 1+maxPayload)
-			if err := e.write(append([]byte{0x1b}, bytes.Repeat([]byte{'\r'}, maxPayload)...)); err != nil {
+			e.traceBytes("tx", "", 1+MaxPayload)
+			if err := e.write(append([]byte{0x1b}, bytes.Repeat([]byte{'\r'}, MaxPayload)...)); err != nil {
 				return err
 			}
 		}

@@ -115,7 +115,7 @@ func (r *runner) dial(ctx context.Context) (*meteredConn, error) {
 	case err != nil:
 		return nil, &stageError{StageTCP, err}
 	}
-	return &meteredConn{Conn: conn, traffic: r.traffic, timeout: s.Broker.ConnectTimeout, handshake: true}, nil
+	return &meteredConn{Conn: conn, traffic: r.traffic, timeout: s.Broker.ConnectTimeout, handshake: true, plain: !s.tls}, nil
 }
 
 // hostDialer turns off Go's TCP keepalive, which alone would cost 600 kB a day, and has

@@ -7,6 +7,7 @@ import (
 
 	"github.com/edgegw/edgegw/internal/budget"
 	"github.com/edgegw/edgegw/internal/clock"
+	"github.com/edgegw/edgegw/internal/wire"
 	"github.com/edgegw/edgegw/keepalive"
 )
 
@@ -187,6 +188,7 @@ func (t *traffic) event(count func(time.Duration), tell func(*keepalive.Learner,
 type meteredConn struct {
 	net.Conn
 	traffic *traffic
+	plain   bool // there is no TLS, so each write is whole packets
 	// timeout bounds a write, and during the handshake a read too.
 	timeout time.Duration
 	// During the handshake, writes wait for the next read, so that the end of TLS and
@@ -213,6 +215,11 @@ func (c *meteredConn) write(p []byte) (int, error) {
 		return 0, err
 	}
 	c.traffic.wrote(len(p))
+	// After a kill, a modem fills the send that was open with junk, which without TLS
+	// could pass for the rest of a packet. So it is told where packets start.
+	if modem, ok := c.Conn.(interface{ WriteMessages([][]byte) (int, error) }); ok && c.plain {
+		return modem.WriteMessages(wire.Split(p))
+	}
 	return c.Conn.Write(p)
 }
 

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"encoding/binary"
 	"io"
 	"math/bits"
 
@@ -10,6 +11,16 @@ import (
 
 // Size is the length of a packet whose body has n bytes.
 func Size(n int) int { return 1 + max(1, (bits.Len(uint(n))+6)/7) + n }
+
+// Split cuts what the Append functions have made into its packets.
+func Split(p []byte) (parts [][]byte) {
+	for len(p) > 0 {
+		body, n := binary.Uvarint(p[1:])
+		end := 1 + n + int(body)
+		parts, p = append(parts, p[:end]), p[end:]
+	}
+	return parts
+}
 
 // Append appends the encoding of a packet.
 func Append(dst []byte, p io.WriterTo) ([]byte, error) {

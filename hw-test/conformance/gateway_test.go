@@ -6,11 +6,42 @@ import (
 	"testing"
 	"time"
 
+	"github.com/edgegw/edgegw/hw-test/internal/broker"
 	sim "github.com/edgegw/edgegw/hw-test/internal/modemsim"
 	"github.com/edgegw/edgegw/hw-test/internal/readings"
 	programs "github.com/edgegw/edgegw/hw-test/internal/rig"
 	"github.com/edgegw/edgegw/hw-test/internal/tally"
 )
+
+// The module passes the next run's first commands to the old connection, where they must not pass for part of a reading.
+func TestGatewayKilledAtASendPromptCorruptsNoReading(t *testing.T) {
+	each(t, pulling, func(r *rig) {
+		b := broker.New(broker.Options{})
+		r.Cleanup(b.Close)
+		l, cloud := r.listen(), b.Record(readings.Topic)
+		b.Serve(l)
+		r.hardware.Faults.NoCoverage = true
+		r.power()
+		g := programs.StartGateway(r.TB, fmt.Sprintf("broker: {url: \"mqtt://%s\"}\nreconnect: {min: 20ms}\nmodem: {port: %q}\n", l.Addr(), r.sim.Port()))
+		backlog := readings.Generate(20)
+		for i := range backlog { // mostly payload, so that a careless cut falls there
+			backlog[i] = strings.Repeat(backlog[i], 8)
+		}
+		g.Run(strings.Join(backlog, "\n"), "pub", "-t", readings.Topic, "-l", "-q", "2")
+
+		// CONNECT and the start of the backlog pass; the next send is held before its prompt.
+		r.sim.Disturb(sim.Rule{Prefix: r.send + "0,", Times: 2})
+		r.sim.Disturb(sim.Rule{Prefix: r.send + "0,", Delay: time.Second})
+		r.sim.SetFaults(sim.Faults{})
+		programs.Eventually(r.TB, "the third send", func() bool { return r.sim.Stats().Disturbed == 3 })
+		g.Kill()
+		g.Start()
+		g.WaitIdle()
+		if count := tally.Compare(backlog, cloud.Payloads()); !count.Exact() {
+			r.Error(count)
+		}
+	})
+}
 
 // BenchmarkDrain has the real gateway send a backlog of 5,000 readings at QoS 2, through the module
 // and TLS to mosquitto, on a slow cell. It fails unless one connection carries each once, in order.
@@ -26,7 +57,8 @@ func BenchmarkDrain(b *testing.B) {
 
 func drain(b *testing.B, m module, backlog []string) {
 	pki := programs.NewPKI(b)
-	mosquitto := programs.StartMosquitto(b, programs.MosquittoOptions{TLS: pki})
+	// With mosquitto's own limit of 20, the round trips would set the pace and not the radio.
+	mosquitto := programs.StartMosquitto(b, programs.MosquittoOptions{TLS: pki, Config: []string{"max_inflight_messages 128"}})
 	cloud := programs.Connect(b, mosquitto.Addr, readings.Topic)
 	cell := sim.Start(b, sim.Config{Model: m.model, Timing: slowCell(), Faults: sim.Faults{NoCoverage: true}})
 	g := programs.StartGateway(b, fmt.Sprintf("broker: {url: \"mqtts://%s\", tls: {ca_file: %q}}\nmodem: {port: %q}\n", mosquitto.TLSAddr, pki.CAFile, cell.Port()))

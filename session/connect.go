@@ -75,7 +75,8 @@ type Attempt struct {
 // broker is kept until a CONNACK commits.
 func (s *Session) Connecting(ctx context.Context, broker string) (a Attempt, err error) {
 	err = s.call(ctx, func() error {
-		a = Attempt{CleanStart: s.link.Broker != broker && !s.link.Adopt, broker: broker, doubt: s.link.Connecting}
+		known := s.link.Broker == broker || s.link.Adopt || s.returnsTo(broker)
+		a = Attempt{CleanStart: !known, broker: broker, doubt: s.link.Connecting}
 		s.link.Connecting = true
 		s.saveLink()
 		return nil
@@ -87,14 +88,20 @@ func (s *Session) Connecting(ctx context.Context, broker string) (a Attempt, err
 func (s *Session) Connected(a Attempt, ack *packets.Connack) (*Conn, error) {
 	c := newConn(s, limitsOf(ack.Properties))
 	err := s.call(context.Background(), func() error {
-		if !ack.SessionPresent || a.CleanStart {
+		switch {
+		case s.returnsTo(a.broker):
+			s.takeBack(ack.SessionPresent)
+		case a.CleanStart:
+			s.setAside()
 			s.sessionLost()
-		} else if a.doubt {
+		case !ack.SessionPresent:
+			s.sessionLost()
+		case a.doubt:
 			s.sessionInDoubt()
-		} else if s.cfg.Resubscribe {
+		case s.cfg.Resubscribe:
 			s.unconfirmRoutes()
 		}
-		if a.CleanStart {
+		if s.link.Broker != a.broker {
 			s.link.Suspect, s.link.Strikes = 0, 0
 		}
 		s.link.Broker, s.link.Adopt, s.link.Connecting = a.broker, false, false

@@ -6,7 +6,7 @@ import "github.com/edgegw/edgegw/internal/clock"
 // the store's format.
 
 //go:generate go tool -modfile=../internal/tools/msgp.mod msgp -unexported -io=false -tests=false
-//msgp:tuple property entry flightRecord inboundID keyRecord
+//msgp:tuple property entry flightRecord inboundID formerID keyRecord
 
 // record is a message, in any table. Durations are in milliseconds.
 type record struct {
@@ -93,6 +93,22 @@ type linkRecord struct {
 	Strikes int    `msg:"n,omitempty"`
 	// Birth is the row of the last birth message.
 	Birth uint64 `msg:"h,omitempty"`
+	// Trial is set while a config is on trial, and Former once that has changed Broker.
+	Trial  bool        `msg:"t,omitempty"`
+	Former *formerLink `msg:"f,omitempty"`
+}
+
+// formerLink is the session that a rollback returns to.
+type formerLink struct {
+	Broker  string     `msg:"b"`
+	Routes  routeTable `msg:"r"`
+	Inbound []formerID `msg:"i,omitempty"`
+	Scrub   bool       `msg:"s,omitempty"`
+}
+
+type formerID struct {
+	ID   uint16
+	Hash uint64
 }
 
 // route is a subscription at the broker. Its ID is the Subscription Identifier.

@@ -763,6 +763,241 @@ func (z *flightRecord) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z formerID) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// array header, size 2
+	o = append(o, 0x92)
+	o = msgp.AppendUint16(o, z.ID)
+	o = msgp.AppendUint64(o, z.Hash)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *formerID) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadArrayHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	if zb0001 != 2 {
+		err = msgp.ArrayError{Wanted: 2, Got: zb0001}
+		return
+	}
+	z.ID, bts, err = msgp.ReadUint16Bytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err, "ID")
+		return
+	}
+	z.Hash, bts, err = msgp.ReadUint64Bytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err, "Hash")
+		return
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z formerID) Msgsize() (s int) {
+	s = 1 + msgp.Uint16Size + msgp.Uint64Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *formerLink) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// check for omitted fields
+	zb0001Len := uint32(4)
+	var zb0001Mask uint8 /* 4 bits */
+	_ = zb0001Mask
+	if z.Inbound == nil {
+		zb0001Len--
+		zb0001Mask |= 0x4
+	}
+	if z.Scrub == false {
+		zb0001Len--
+		zb0001Mask |= 0x8
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "b"
+		o = append(o, 0xa1, 0x62)
+		o = msgp.AppendString(o, z.Broker)
+		// string "r"
+		o = append(o, 0xa1, 0x72)
+		// map header, size 2
+		// string "l"
+		o = append(o, 0x82, 0xa1, 0x6c)
+		o = msgp.AppendUint32(o, z.Routes.Last)
+		// string "r"
+		o = append(o, 0xa1, 0x72)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.Routes.Routes)))
+		for za0001 := range z.Routes.Routes {
+			o, err = z.Routes.Routes[za0001].MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "Routes", "Routes", za0001)
+				return
+			}
+		}
+		if (zb0001Mask & 0x4) == 0 { // if not omitted
+			// string "i"
+			o = append(o, 0xa1, 0x69)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Inbound)))
+			for za0002 := range z.Inbound {
+				// array header, size 2
+				o = append(o, 0x92)
+				o = msgp.AppendUint16(o, z.Inbound[za0002].ID)
+				o = msgp.AppendUint64(o, z.Inbound[za0002].Hash)
+			}
+		}
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "s"
+			o = append(o, 0xa1, 0x73)
+			o = msgp.AppendBool(o, z.Scrub)
+		}
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *formerLink) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "b":
+			z.Broker, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Broker")
+				return
+			}
+		case "r":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Routes")
+				return
+			}
+			for zb0002 > 0 {
+				zb0002--
+				field, bts, err = msgp.ReadMapKeyZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Routes")
+					return
+				}
+				switch msgp.UnsafeString(field) {
+				case "l":
+					z.Routes.Last, bts, err = msgp.ReadUint32Bytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Routes", "Last")
+						return
+					}
+				case "r":
+					var zb0003 uint32
+					zb0003, bts, err = msgp.ReadArrayHeaderBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Routes", "Routes")
+						return
+					}
+					if cap(z.Routes.Routes) >= int(zb0003) {
+						z.Routes.Routes = (z.Routes.Routes)[:zb0003]
+					} else {
+						z.Routes.Routes = make([]route, zb0003)
+					}
+					for za0001 := range z.Routes.Routes {
+						bts, err = z.Routes.Routes[za0001].UnmarshalMsg(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Routes", "Routes", za0001)
+							return
+						}
+					}
+				default:
+					bts, err = msgp.Skip(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Routes")
+						return
+					}
+				}
+			}
+		case "i":
+			var zb0004 uint32
+			zb0004, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Inbound")
+				return
+			}
+			if cap(z.Inbound) >= int(zb0004) {
+				z.Inbound = (z.Inbound)[:zb0004]
+			} else {
+				z.Inbound = make([]formerID, zb0004)
+			}
+			for za0002 := range z.Inbound {
+				var zb0005 uint32
+				zb0005, bts, err = msgp.ReadArrayHeaderBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Inbound", za0002)
+					return
+				}
+				if zb0005 != 2 {
+					err = msgp.ArrayError{Wanted: 2, Got: zb0005}
+					return
+				}
+				z.Inbound[za0002].ID, bts, err = msgp.ReadUint16Bytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Inbound", za0002, "ID")
+					return
+				}
+				z.Inbound[za0002].Hash, bts, err = msgp.ReadUint64Bytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Inbound", za0002, "Hash")
+					return
+				}
+			}
+		case "s":
+			z.Scrub, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Scrub")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *formerLink) Msgsize() (s int) {
+	s = 1 + 2 + msgp.StringPrefixSize + len(z.Broker) + 2 + 1 + 2 + msgp.Uint32Size + 2 + msgp.ArrayHeaderSize
+	for za0001 := range z.Routes.Routes {
+		s += z.Routes.Routes[za0001].Msgsize()
+	}
+	s += 2 + msgp.ArrayHeaderSize + (len(z.Inbound) * (9 + msgp.Uint16Size + msgp.Uint64Size)) + 2 + msgp.BoolSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *groupRecord) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
@@ -993,8 +1228,8 @@ func (z *keyRecord) Msgsize() (s int) {
 func (z *linkRecord) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(7)
-	var zb0001Mask uint8 /* 7 bits */
+	zb0001Len := uint32(9)
+	var zb0001Mask uint16 /* 9 bits */
 	_ = zb0001Mask
 	if z.Adopt == false {
 		zb0001Len--
@@ -1019,6 +1254,14 @@ func (z *linkRecord) MarshalMsg(b []byte) (o []byte, err error) {
 	if z.Birth == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x40
+	}
+	if z.Trial == false {
+		zb0001Len--
+		zb0001Mask |= 0x80
+	}
+	if z.Former == nil {
+		zb0001Len--
+		zb0001Mask |= 0x100
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -1057,6 +1300,24 @@ func (z *linkRecord) MarshalMsg(b []byte) (o []byte, err error) {
 			// string "h"
 			o = append(o, 0xa1, 0x68)
 			o = msgp.AppendUint64(o, z.Birth)
+		}
+		if (zb0001Mask & 0x80) == 0 { // if not omitted
+			// string "t"
+			o = append(o, 0xa1, 0x74)
+			o = msgp.AppendBool(o, z.Trial)
+		}
+		if (zb0001Mask & 0x100) == 0 { // if not omitted
+			// string "f"
+			o = append(o, 0xa1, 0x66)
+			if z.Former == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o, err = z.Former.MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Former")
+					return
+				}
+			}
 		}
 	}
 	return
@@ -1122,6 +1383,29 @@ func (z *linkRecord) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Birth")
 				return
 			}
+		case "t":
+			z.Trial, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Trial")
+				return
+			}
+		case "f":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Former = nil
+			} else {
+				if z.Former == nil {
+					z.Former = new(formerLink)
+				}
+				bts, err = z.Former.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Former")
+					return
+				}
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -1136,7 +1420,12 @@ func (z *linkRecord) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *linkRecord) Msgsize() (s int) {
-	s = 1 + 2 + msgp.StringPrefixSize + len(z.Broker) + 2 + msgp.BoolSize + 2 + msgp.BoolSize + 2 + msgp.BoolSize + 2 + msgp.Uint64Size + 2 + msgp.IntSize + 2 + msgp.Uint64Size
+	s = 1 + 2 + msgp.StringPrefixSize + len(z.Broker) + 2 + msgp.BoolSize + 2 + msgp.BoolSize + 2 + msgp.BoolSize + 2 + msgp.Uint64Size + 2 + msgp.IntSize + 2 + msgp.Uint64Size + 2 + msgp.BoolSize + 2
+	if z.Former == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Former.Msgsize()
+	}
 	return
 }
 

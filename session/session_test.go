@@ -100,14 +100,17 @@ func (s *script) powerCut() {
 	s.open()
 }
 
-func (s *script) connect(present bool) {
+func (s *script) connect(present bool) { s.connectTo("broker", present) }
+
+func (s *script) connectTo(broker string, present bool) (cleanStart bool) {
 	if s.link != nil {
 		s.link.Close(false)
 	}
-	attempt, err := s.Connecting(s.ctx, "broker")
+	attempt, err := s.Connecting(s.ctx, broker)
 	s.must(err)
 	s.link, err = s.Connected(attempt, &packets.Connack{SessionPresent: present, Properties: &packets.Properties{ReceiveMaximum: new(uint16(2))}})
 	s.must(err)
+	return attempt.CleanStart
 }
 
 func (s *script) in(list ...packets.Packet) {
@@ -271,6 +274,23 @@ func TestALostSessionIsOneCommitRightAfterAFailedOne(t *testing.T) {
 		s.connect(true)
 		s.expect("SUBSCRIBE", "a 1")
 	})
+}
+
+func TestATrialKeepsTheOldSessionUntilItIsConfirmed(t *testing.T) {
+	for inForce, pending := range map[string]int{"broker": 1, "other": 2} {
+		play(t, func(s *script) {
+			s.in(command("x", false))
+			s.must(s.Trial(s.ctx, true, "broker"))
+			s.connectTo("other", false)
+			s.powerCut()
+			s.must(s.Trial(s.ctx, false, inForce))
+			if clean := s.connectTo("broker", true); clean != (inForce == "other") {
+				s.t.Errorf("with %s in force, Clean Start is %v", inForce, clean)
+			}
+			s.in(command("x", true))
+			s.queues(0, pending, 2-pending)
+		})
+	}
 }
 
 func TestSuspicionEndsWithItsRow(t *testing.T) {

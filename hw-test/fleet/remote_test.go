@@ -257,9 +257,16 @@ func TestMoveToAnotherBrokerThroughAKill(t *testing.T) {
 
 func TestBrokerThatGrantsNoSubscriptionIsNotReached(t *testing.T) {
 	t.Parallel()
-	m := startManaged(t, "4s", "")
+	m := startManaged(t, "4s", "subscriptions: [{name: cmd, filter: cmd}]\n")
 	_, url := startBroker(t, broker.Options{OnPacket: dropSubscribe})
-	m.try(fmt.Sprintf("broker: {url: %q}", url), remote.RolledBack, "did not grant")
+	away := fmt.Sprintf("broker: {url: %q}", url)
+	m.send(away)
+	rig.Eventually(t, "the gateway to leave", func() bool { return !m.broker.Session("gw").Connected })
+	m.broker.Publish(broker.Message{Topic: "cmd", Payload: []byte("sent meanwhile"), QoS: 2})
+	m.expect(away, remote.RolledBack, "did not grant")
+	if got := m.Run("", "sub", "cmd", "-C", "1", "-W", "20"); got != "sent meanwhile\n" {
+		t.Errorf("got %q", got)
+	}
 }
 
 func TestDamagedStateDoesNotStopTheBox(t *testing.T) {

@@ -46,6 +46,7 @@ func (r *Runner) Run(ctx context.Context, changed <-chan struct{}) {
 		var err error
 		switch s := r.Keeper.current(); {
 		case r.Config().RemoteConfig.Topic == "":
+			_ = r.Client.Trial(ctx, private.Key{}, false) // or else at the next change or start
 			select {
 			case <-ctx.Done():
 			case <-changed:
@@ -75,12 +76,19 @@ func pause(ctx context.Context, d time.Duration) {
 
 // receive waits for a config, and puts it on trial if it deserves one.
 func (r *Runner) receive(ctx context.Context) error {
+	if err := r.Client.Trial(ctx, private.Key{}, false); err != nil {
+		return err
+	}
 	d, err := r.Client.Pull(ctx, subscriptionName)
 	if err != nil {
 		return err
 	}
 	status, err := r.Client.Status(context.WithoutCancel(ctx))
 	if err != nil {
+		return err
+	}
+	// Before the trial is on flash, so that no start can find it without this.
+	if err := r.Client.Trial(context.WithoutCancel(ctx), private.Key{}, true); err != nil {
 		return err
 	}
 	started := r.consider(d.Message, status)

@@ -110,6 +110,10 @@ func (d *driver) dial(ctx context.Context, c *conn) error {
 		}
 		d.forget(c)
 	}
+	failure, _ := errors.AsType[openError](err)
+	if err != nil && (failure.blame == module && time.Since(start) < silence || d.interrupted()) {
+		err = linkDown{err}
+	}
 	d.opened(c.remote.host, start, err)
 	d.publish()
 	return err

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"net"
 	"os"
@@ -424,5 +425,35 @@ func TestSmallWritesShareACommandAndStayWhole(t *testing.T) {
 			_, _ = c.Write([]byte(message))
 		}
 		r.settle()
+	})
+}
+
+func TestLostPortIsNotThePeersClose(t *testing.T) {
+	inBox(t, func(b *box) {
+		b.start()
+		c, _ := b.dial()
+		b.locked(func() { b.line.Close() })
+		if _, err := c.Read(make([]byte, 1)); err == nil || errors.Is(err, io.EOF) {
+			b.Errorf("the read gave %v", err)
+		}
+	})
+}
+
+func TestCommandShowsThatAPortTakenForAsleepIsGone(t *testing.T) {
+	inBox(t, func(b *box) {
+		b.cfg.PSM = &PSM{TAU: time.Hour}
+		b.start()
+		c, _ := b.dial()
+		b.locked(func() { b.unplugged = true; b.line.Close() })
+		b.pass(time.Minute)
+		want(b, b.Status().Stage, StageAsleep)
+		if _, err := b.Command(b.Context(), "AT"); err == nil || !strings.Contains(err.Error(), "does not exist") {
+			b.Errorf("Command gave %v", err)
+		}
+		b.pass(time.Minute)
+		b.problem(StagePort, "does not exist", false)
+		if _, err := drain(c); !errors.Is(err, errAsleep) {
+			b.Errorf("the connection gave %v", err)
+		}
 	})
 }

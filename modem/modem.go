@@ -147,7 +147,7 @@ func (m *Modem) Ready(ctx context.Context) error {
 //
 // which counts the bytes written that the peer has not acknowledged, or returns
 // errors.ErrUnsupported if the module cannot tell. When the module or the radio
-// link ends the connection, errors.As finds in the error a method LinkDown() bool
+// link ends the connection or the dial, errors.As finds in the error a method LinkDown() bool
 // that returns true.
 //
 // If the process dies at a send prompt, the module takes its successor's commands

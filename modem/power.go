@@ -23,6 +23,7 @@ func (d *driver) sleep() Stage {
 	if !d.wait(24*time.Hour, func() bool { return d.recovery.woken || d.wanted() }) {
 		return StageAsleep
 	}
+	d.failSuspended()
 	if d.engine == nil {
 		d.wakeOnce()
 		return StagePort
@@ -58,11 +59,17 @@ func (d *driver) wakeUnlessBooting() {
 
 // rouse gets an answer from a sleeping module, for a user's command.
 func (d *driver) rouse() error {
+	// From here on, silence is a fault.
+	defer func() { d.recovery.woken = true }()
 	if d.engine == nil || d.engine.Poke(d.ctx) != nil && !d.dialect.traits().wakesOnUART {
 		d.wakeOnce()
 	}
+	var portErr error
 	for range wakeSyncs {
-		if d.engine == nil && d.attachPort() != nil {
+		if d.engine == nil {
+			portErr = d.attachPort()
+		}
+		if portErr != nil {
 			select {
 			case <-time.After(bootTime / wakeSyncs):
 			case <-d.ctx.Done():
@@ -70,10 +77,12 @@ func (d *driver) rouse() error {
 			continue
 		}
 		if err := d.engine.Sync(d.ctx); !errors.Is(err, at.ErrSilent) {
-			d.recovery.woken = true
 			d.note(err)
 			return err
 		}
+	}
+	if portErr != nil {
+		return portProblem(d.cfg.Port, portErr)
 	}
 	return silentProblem(d.cfg)
 }

@@ -77,7 +77,6 @@ func (d *driver) start() Stage {
 		d.setback = nil // whatever it said before, it is up now
 	}
 	d.recovery.woken, d.pinTaken = false, false
-	d.failSuspended()
 
 	err := d.identify()
 	if p, ok := errors.AsType[problem](err); ok {

@@ -106,6 +106,9 @@ func explainProblem(err error, s *settings) Problem {
 		p.Remedy = "check the host name in broker.url, and that the APN or the host has a DNS server"
 	case StageTCP:
 		p.Remedy = "check the host and port in broker.url, that the broker is running, and that the network lets this box reach it"
+		if linkWasDown(err) {
+			p.Remedy = "the modem or the radio link failed, not the broker; the gateway recovers the modem and tries again"
+		}
 	case StageClock:
 		p.Remedy = "if the box's clock is wrong, set it, or set time.ntp so that the modem can; if it is right, the broker's certificate needs renewing"
 	case StageTLS:

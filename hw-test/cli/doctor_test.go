@@ -145,6 +145,27 @@ func TestDoctorAndATLeaveTheSessionAlone(t *testing.T) {
 	rig.Eventually(t, "the command that waited", func() bool { return read(g.Dir, "ran") == "open" })
 }
 
+func TestDoctorDoesNotTrustTheConnectionOfASleepingModem(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.sim.Model = modemsim.BC660K
+	g, b, sim := s.start(t)
+	g.Start()
+	awaitSubscribed(t, g)
+	b.Configure(func(o *broker.Options) { o.Login = func(_, _ string) bool { return false } })
+	g.WaitIdle()
+	sim.Sleep()
+	rig.Eventually(t, "the sleep", func() bool { return strings.Contains(g.Run("", "status"), "asleep") })
+	diagnosis(t, g.Try("", "doctor"), "login", "password")
+}
+
+func TestDoctorBlamesTheModemForItsOwnFailedOpen(t *testing.T) {
+	t.Parallel()
+	g, _, sim := newSite(t).start(t)
+	sim.FailOpens(modemsim.Never)
+	diagnosis(t, g.Try("", "doctor"), "TCP", "not the broker")
+}
+
 func TestDoctorLooksPastAnOldError(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)

@@ -62,6 +62,7 @@ var (
 type Gateway interface {
 	Status(ctx context.Context, refresh bool) (api.Status, error)
 	Flush(ctx context.Context) error
+	Command(ctx context.Context, command string) ([]string, error)
 }
 
 // Exam is one walk through the layers.
@@ -89,6 +90,11 @@ func (e Exam) Run(ctx context.Context) error {
 	}
 	if e.Begin != nil {
 		e.Begin()
+	}
+	if before.Connected && before.Modem.Stage == modem.StageAsleep {
+		if before, err = e.wake(ctx, before); err != nil {
+			return err
+		}
 	}
 	if !before.Connected {
 		if err := e.Gateway.Flush(ctx); err != nil { // ends any backoff
@@ -138,6 +144,19 @@ func (e Exam) Run(ctx context.Context) error {
 		case <-time.After(pollEvery):
 		}
 	}
+}
+
+// wake returns the status once the gateway has dropped the connection that it
+// keeps, unused, while the modem sleeps. That one says nothing of the modem's health.
+func (e Exam) wake(ctx context.Context, before api.Status) (api.Status, error) {
+	fmt.Fprintf(e.Progress, "%-5s %-13v %s\n", "...", module, "waking it")
+	_, _ = e.Gateway.Command(ctx, "AT") // the walk names what is wrong
+	for end := time.Now().Add(e.Timeout); time.Now().Before(end); time.Sleep(pollEvery) {
+		if now, err := e.Gateway.Status(ctx, false); err != nil || !now.Connected || now.Connections > before.Connections {
+			return now, err
+		}
+	}
+	return before, errors.New("the modem stays asleep; check modem.wake_command")
 }
 
 // assess reads a status. An error that was already there before is history. The

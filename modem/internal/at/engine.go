@@ -160,7 +160,8 @@ func (e *Engine) Abort() { e.aborted, e.inStep = true, false }
 
 func (e *Engine) accept(chunk []byte) error {
 	if chunk == nil {
-		return fmt.Errorf("%w: %w", ErrPort, e.readErr)
+		// Not wrapped: to a connection's reader, io.EOF would mean that the peer has closed.
+		return fmt.Errorf("%w: %s", ErrPort, e.readErr.Error())
 	}
 	e.buf = append(e.buf, chunk...)
 	return nil

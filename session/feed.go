@@ -86,6 +86,9 @@ func (tx *Tx) GiveUp(id FeedID, seq uint64, reason string) {
 	}
 }
 
+// BuriedEnough reports whether more calls of GiveUp should wait for the next commit, and asks for one.
+func (tx *Tx) BuriedEnough() bool { return tx.s.buriedEnough() }
+
 func (s *Session) feed(id FeedID) *cursor {
 	if c := s.cursors[uint32(id)]; c != nil && c.Feed && !c.Gone {
 		return c

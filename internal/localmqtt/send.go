@@ -36,7 +36,7 @@ func (b *broker) Send(tx *session.Tx) {
 	for cl := range b.subscribers {
 		steps := 0
 		for cl.conn != nil && b.step(tx, cl) {
-			if steps++; steps == maxSteps {
+			if steps++; steps == maxSteps || tx.BuriedEnough() {
 				tx.Wake(tx.Now())
 				break
 			}

@@ -60,6 +60,7 @@ type outbox struct {
 	// untaken is, for each lane, a row before which all are taken.
 	untaken [tableNormal + 1]uint64
 	lastID  uint16
+	swept   uint64 // the row at which sweepExpired goes on
 	// finished flights keep their rows and IDs until the next commit.
 	finished []*flight
 	// flightsChanged forces that commit, and landAt is the latest it may come.

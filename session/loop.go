@@ -231,6 +231,7 @@ func (s *Session) advance() {
 		s.dispatch(sub)
 	}
 	s.sealDue()
+	s.sweepExpired()
 	if c := s.conn; c != nil {
 		if !c.careful {
 			s.sendRoutes()

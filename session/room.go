@@ -6,6 +6,9 @@ import (
 	"github.com/edgegw/edgegw/internal/store"
 )
 
+// maxSwept bounds the bytes that one commit searches for expired messages.
+const maxSwept = 16 << 10
+
 // How Storage.MaxSize is shared out. Local publishes stop at nine tenths, so that a
 // full outbox locks out no command, and replies may use half of the rest.
 
@@ -66,6 +69,31 @@ func (s *Session) makeRoom(n int64, urgent bool) error {
 	}
 	return fmt.Errorf("%w: it holds %d of %d bytes, a tenth of which is kept for commands; wait until the outbox has drained, or raise storage.max_size",
 		ErrFull, s.used(), s.cfg.Storage.MaxSize)
+}
+
+// sweepExpired makes dead letters of expired messages once the store is filling, so
+// that they keep no fresh one out while the link is down. It looks at a few rows with
+// each commit, going round the backlog, and hurries only if the store is full.
+func (s *Session) sweepExpired() {
+	if !s.full && (!s.tx.Dirty() || s.used() < s.publishLimit()/4*3) {
+		return
+	}
+	looked := 0
+	for key, body := range s.tx.Scan(tableNormal, seqKey(s.swept)) {
+		if s.swept = seqOf(key); looked > maxSwept || s.buriedEnough() {
+			return
+		}
+		looked += len(body)
+		var r record
+		if !s.taken[s.swept] && decode(body, &r) && s.expired(&r) {
+			s.expire(&r, tableNormal)
+			s.tx.Delete(tableNormal, key)
+			if s.full {
+				s.wake(s.now)
+			}
+		}
+	}
+	s.swept = 0
 }
 
 // victim is a queued message that may be dropped.

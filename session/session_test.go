@@ -323,6 +323,25 @@ func TestSuspicionEndsWithItsRow(t *testing.T) {
 	}
 }
 
+func TestExpiredMessagesKeepNoFreshOneOut(t *testing.T) {
+	play(t, func(s *script) {
+		cfg := testConfig("cmd")
+		cfg.Storage.MaxSize = 256 << 10
+		s.must(s.Reconfigure(s.ctx, cfg))
+		s.link.Close(false)
+		s.publish(QoS1, "never expires")
+		reading := Message{Topic: "up", Expiry: time.Hour, Payload: make([]byte, 2000)}
+		for s.Publish(s.ctx, reading) == nil {
+		}
+		time.Sleep(2 * time.Hour)
+		_ = s.Publish(s.ctx, reading) // may be the one that finds the store full
+		for range 200 {
+			time.Sleep(10 * time.Minute)
+			s.must(s.Publish(s.ctx, reading))
+		}
+	})
+}
+
 // A dead letter is larger than its message, and the pages that a commit frees serve only the next.
 func TestAnExpiredBacklogClearsOnAFullDisk(t *testing.T) {
 	for _, size := range []int{50, 2000} {

@@ -181,10 +181,7 @@ func (k *keeper) rest() (quietAt time.Duration, done bool) {
 func (k *keeper) finish() {
 	k.pace(k.aborted)
 	k.conn.session.Sync()
-	select {
-	case k.activity = <-k.session.Activity():
-	default:
-	}
+	k.readActivity()
 	end := k.clock.Uptime() + goodbyeWait
 	for k.activity.Busy && k.clock.Uptime() < end && k.conn.err() == nil && k.aborted.Err() == nil {
 		k.sleep(k.aborted.Done(), k.conn.alive.Done(), end)
@@ -198,7 +195,7 @@ func (r *runner) hangUp(c *connection, clean bool) {
 		c.goodbye <- 0
 		select {
 		case <-c.alive.Done():
-		case <-time.After(goodbyeWait + c.roundTrip):
+		case <-time.After(goodbyeWait + min(c.roundTrip, maxQuiet)):
 		}
 	}
 	c.fail(net.ErrClosed)

@@ -54,6 +54,7 @@ func (r *runner) pace(ctx context.Context) (next time.Duration) {
 		}
 	}
 	next = r.openWindow(ctx)
+	r.readActivity() // or a connection could be closed as quiet just as its window opens
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.windowAt = next

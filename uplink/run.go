@@ -125,6 +125,14 @@ func (r *runner) sleep(a, b <-chan struct{}, next time.Duration) {
 	}
 }
 
+// readActivity takes up the session's latest Activity, without waiting.
+func (r *runner) readActivity() {
+	select {
+	case r.activity = <-r.session.Activity():
+	default:
+	}
+}
+
 // try makes one attempt, and keeps its connection for as long as it lives.
 func (r *runner) try(ctx context.Context) {
 	r.beginAttempt()

@@ -44,7 +44,7 @@ func New(ctx context.Context) *Clock {
 	if s, ok := ctx.Value(sourceKey{}).(Source); ok {
 		return &Clock{source: s, boot: s.Boot()}
 	}
-	return &Clock{source: kernel{}, boot: bootID(), built: buildDate()}
+	return &Clock{source: kernel{}, boot: kernel{}.Boot(), built: buildDate()}
 }
 
 // Uptime is the time since boot, suspends included.

@@ -36,21 +36,31 @@ func With(ctx context.Context, s Source) context.Context {
 
 type kernel struct{}
 
-var bootID = sync.OnceValue(func() uint64 {
+// thisBoot returns the boot's ID, and the reading of the boot clock at which it began.
+var thisBoot = sync.OnceValues(func() (uint64, time.Duration) {
 	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
 		// Taking each start for a new boot loses ages, but never inflates one.
-		return rand.Uint64()
+		return rand.Uint64(), bootClock()
 	}
 	h := fnv.New64a()
 	h.Write(id)
-	return h.Sum64()
+	return h.Sum64(), 0
 })
 
-func (kernel) Boot() uint64    { return bootID() }
 func (kernel) Wall() time.Time { return time.Now().Round(0) }
 
+func (kernel) Boot() uint64 {
+	id, _ := thisBoot()
+	return id
+}
+
 func (kernel) Uptime() time.Duration {
+	_, began := thisBoot()
+	return bootClock() - began
+}
+
+func bootClock() time.Duration {
 	var ts unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &ts) // cannot fail on the kernels that Go supports
 	return time.Duration(ts.Nano())

@@ -233,7 +233,7 @@ type Storage struct {
 	MaxSize Size `key:"max_size" def:"64MiB" min:"32KiB"`
 	// Whether a full store refuses a new message, or drops the oldest for it.
 	WhenFull string `key:"when_full" def:"reject" enum:"reject,drop_oldest"`
-	// Past this many the oldest are dropped, and counted in `status`.
+	// Past this many, past a quarter of `max_size`, or on a full disk, the oldest are dropped, and counted in `status`.
 	MaxDeadLetters int `key:"max_dead_letters" def:"10000" min:"1"`
 }
 

@@ -2,7 +2,6 @@ package session
 
 import (
 	"encoding/binary"
-	"hash/fnv"
 
 	"github.com/eclipse/paho.golang/packets"
 
@@ -13,13 +12,6 @@ import (
 const lastSecond = 1000
 
 func packetKey(id uint16) []byte { return binary.BigEndian.AppendUint16(nil, id) }
-
-func contentHash(p *packets.Publish) uint64 {
-	h := fnv.New64a()
-	h.Write(append([]byte(p.Topic), 0))
-	h.Write(p.Payload)
-	return h.Sum64()
-}
 
 // onPublish stores a message from the broker. Its ack leaves after the commit.
 func (s *Session) onPublish(p *packets.Publish, routeIDs []uint32) {
@@ -33,7 +25,7 @@ func (s *Session) onPublish(p *packets.Publish, routeIDs []uint32) {
 	repeat, doubtful := false, false
 	if p.QoS == 2 {
 		// The same ID with other content is new, from a broker that lost its state.
-		hash := contentHash(p)
+		hash := wire.ContentHash(p)
 		repeat = s.get(tableInbound, packetKey(p.PacketID), &id) && id.Hash == hash
 		if !repeat {
 			id = inboundID{Hash: hash}

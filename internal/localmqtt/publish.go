@@ -3,7 +3,6 @@ package localmqtt
 import (
 	"encoding/binary"
 	"errors"
-	"hash/fnv"
 
 	"github.com/eclipse/paho.golang/packets"
 
@@ -23,7 +22,7 @@ func (b *broker) onPublish(tx *session.Tx, c *conn, p *packets.Publish) error {
 	var hash uint64
 	if p.QoS == 2 {
 		// The same ID with other content is new, from a client that lost its state.
-		hash = contentHash(p)
+		hash = wire.ContentHash(p)
 		held, known := cl.unreleased[p.PacketID]
 		if known && held == hash {
 			c.staged = c.dialect.appendAck(c.staged, packets.PUBREC, p.PacketID, 0)
@@ -61,13 +60,6 @@ func (b *broker) publish(tx *session.Tx, from *client, app string, m session.Mes
 	m.App, b.publisher = app, from
 	defer func() { b.publisher = nil }()
 	return tx.Publish(m)
-}
-
-func contentHash(p *packets.Publish) uint64 {
-	h := fnv.New64a()
-	h.Write(append([]byte(p.Topic), 0))
-	h.Write(p.Payload)
-	return h.Sum64()
 }
 
 // hold remembers a QoS 2 packet ID until its PUBREL.

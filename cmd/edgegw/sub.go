@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/edgegw/edgegw/internal/api"
 	"github.com/edgegw/edgegw/internal/msgjson"
@@ -40,8 +41,9 @@ NAME is one of the config's subscriptions that has no exec.`,
 			if !cmd.Flags().Changed("wait") {
 				o.wait = -1
 			}
-			// With SIGPIPE caught, a closed stdout is an error that can be answered with a nack.
-			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGPIPE)
+			// A closed stdout must be an error, so that it can be answered with a nack.
+			signal.Ignore(syscall.SIGPIPE)
+			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
 			context.AfterFunc(ctx, stop) // a second signal ends a write that is stuck
 			return c.sub(ctx, gw, args[0], o)
@@ -54,8 +56,19 @@ NAME is one of the config's subscriptions that has no exec.`,
 }
 
 func (c *cli) sub(ctx context.Context, gw api.Client, name string, o subOptions) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	go func() {
+		if c.readerGone(-1) {
+			stop()
+		}
+	}()
 	deadline := time.Now().Add(time.Duration(o.wait))
 	for printed := 0; o.count == 0 || printed < o.count; {
+		// A delivery that cannot be written costs an attempt, and at_most_once has only one.
+		if c.readerGone(0) {
+			return errReaderGone
+		}
 		// The gateway ends the wait, so no delivery is cut off on its way here.
 		wait := time.Hour
 		if o.wait >= 0 {
@@ -72,6 +85,8 @@ func (c *cli) sub(ctx context.Context, gw api.Client, name string, o subOptions)
 		case err != nil && !errors.Is(err, context.Canceled):
 			return err
 		case ctx.Err() == nil && !late:
+		case (o.count == 0 || printed < o.count) && c.readerGone(0):
+			return errReaderGone
 		case printed < o.count:
 			return fmt.Errorf("stopped waiting after %d of %d messages", printed, o.count)
 		default:
@@ -79,6 +94,23 @@ func (c *cli) sub(ctx context.Context, gw api.Client, name string, o subOptions)
 		}
 	}
 	return nil
+}
+
+var errReaderGone = errors.New("nothing reads stdout any more; further messages stay queued")
+
+// readerGone reports whether stdout is a pipe whose reader has ended. It waits
+// for that as poll(2) does: not at all with 0, and for good with -1.
+func (c *cli) readerGone(timeout int) bool {
+	f, ok := c.stdout.(*os.File)
+	if !ok {
+		return false
+	}
+	for {
+		n, err := unix.Poll([]unix.PollFd{{Fd: int32(f.Fd())}}, timeout)
+		if !errors.Is(err, unix.EINTR) {
+			return n > 0
+		}
+	}
 }
 
 // printDelivery settles d by whether it could be written.

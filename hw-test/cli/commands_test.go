@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -65,18 +66,19 @@ func TestPubAndSub(t *testing.T) {
 
 	g.Run("", "pub", "-t", "here/a b&c", "-f", write(t, g.Dir, "binary", "\xff\x00"))
 	// A message that could not be written is not acknowledged.
-	r, w, err := os.Pipe()
+	full, err := os.OpenFile("/dev/full", os.O_WRONLY, 0)
 	must(t, err)
-	must(t, r.Close())
-	defer w.Close()
-	closed := g.Command(t.Context(), "sub", "here")
-	closed.Stdout = w
-	_ = closed.Run()
-	equal(t, "exit status with a closed stdout", closed.ProcessState.ExitCode(), 1)
+	defer full.Close()
+	unwritten := g.Command(t.Context(), "sub", "here")
+	unwritten.Stdout = full
+	_ = unwritten.Run()
+	equal(t, "exit status with a full disk", unwritten.ProcessState.ExitCode(), 1)
 	m := decode[map[string]any](t, g.Run("", "sub", "here", "-C", "1", "--json"))
 	equal(t, "message", fmt.Sprintln(m["topic"], m["payload_base64"], m["payload"], m["attempt"], m["id"] != nil, m["time"] != nil), "here/a b&c /wA= <nil> 2 true true\n")
 
 	fails(t, g.Try("", "sub", "there"), 1, `"there"`, "the config has here")
+	fails(t, g.Try("", "sub", ".."), 1, `no subscription named ".."`)
+	fails(t, g.Try("", "pub", "-t", "up/"+strings.Repeat("a", 30_000), "-n"), 1, "too large", "16KiB")
 	fails(t, g.Try("", "pub", "-t", "up/#", "-m", "x"), 1, "invalid topic", "up/#")
 	fails(t, g.Try("", "pub", "-t", "elsewhere", "-m", "x"), 1, "elsewhere")
 	fails(t, g.Try(strings.Repeat("x", 2<<20), "pub", "-t", "up/a", "-s"), 1, "too large", "max_packet_size")
@@ -86,6 +88,45 @@ func TestPubAndSub(t *testing.T) {
 	if strings.Contains(g.Log()+g.Run("", "status"), "hunter2") {
 		t.Error("the password shows")
 	}
+}
+
+func TestSubIntoAPipeThatCloses(t *testing.T) {
+	t.Parallel()
+	g := rig.StartGateway(t, offline(t)+local)
+	// read starts "sub", takes that many bytes, closes the pipe and waits for the exit.
+	read := func(bytes int) {
+		t.Helper()
+		r, w, err := os.Pipe()
+		must(t, err)
+		if bytes == 0 {
+			must(t, r.Close())
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
+		defer cancel()
+		sub := g.Command(ctx, "sub", "here")
+		sub.Stdout = w
+		must(t, sub.Start())
+		must(t, w.Close())
+		_, err = io.ReadFull(r, make([]byte, bytes))
+		must(t, err)
+		_ = r.Close()
+		_ = sub.Wait()
+		equal(t, "exit status", sub.ProcessState.ExitCode(), 1)
+	}
+	attempt := func() int {
+		return decode[struct{ Attempt int }](t, g.Run("", "sub", "here", "-C", "1", "-W", "10", "--json")).Attempt
+	}
+
+	g.Run("", "pub", "-t", "here/a", "-m", "x")
+	read(len("x\n")) // as "| head -1": it ends though no other message comes
+
+	g.Run("", "pub", "-t", "here/a", "-m", "y")
+	read(0)
+	equal(t, "attempt of a message that had no reader", attempt(), 1)
+
+	g.Run(strings.Repeat("z", 200_000), "pub", "-t", "here/a", "-s") // more than a pipe holds
+	read(1)
+	equal(t, "attempt of a message that was cut off", attempt(), 2)
 }
 
 func TestPubLines(t *testing.T) {

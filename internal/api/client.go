@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -30,6 +31,9 @@ var (
 // patience is how long an answer may take beyond the request's own wait. Slow
 // flash can hold a commit up for many seconds.
 const patience = 2 * time.Minute
+
+// parting is how long a request that was cancelled still waits for its answer.
+const parting = 2 * time.Second
 
 // Client talks to a running gateway. A refusal is an *Error.
 type Client struct{ Socket string }
@@ -53,8 +57,13 @@ func (c Client) call(ctx context.Context, method, target string, header http.Hea
 		return err
 	}
 	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	_ = conn.SetDeadline(time.Now().Add(wait + patience))
+	// The gateway ends its wait at the end of our input. An answer that is on its
+	// way still arrives, so no delivery is left to time out.
+	defer context.AfterFunc(ctx, func() {
+		_ = conn.CloseWrite()
+		_ = conn.SetDeadline(time.Now().Add(parting))
+	})()
 	_ = req.Write(conn) // a refusal can come before the whole body is sent, and says more
 	resp, err := http.ReadResponse(bufio.NewReader(conn), req)
 	if err != nil {
@@ -64,7 +73,10 @@ func (c Client) call(ctx context.Context, method, target string, header http.Hea
 	if resp.StatusCode >= http.StatusMultipleChoices {
 		refusal := &Error{Code: resp.StatusCode, Message: resp.Status}
 		_ = json.NewDecoder(resp.Body).Decode(refusal)
-		return refusal
+		if refusal.Code == http.StatusRequestHeaderFieldsTooLarge { // net/http's own answer
+			refusal.Message = fmt.Sprintf("too large: the topic, key and name of a request are limited to %v together", config.Size(maxHeaderBytes))
+		}
+		return cmp.Or[error](ctx.Err(), refusal)
 	}
 	if read == nil || resp.StatusCode == http.StatusNoContent {
 		return nil
@@ -84,6 +96,9 @@ func post[T any](ctx context.Context, c Client, target string, body T) error {
 	}
 	return c.call(ctx, http.MethodPost, target, nil, data, 0, nil)
 }
+
+// segment escapes a part of a path. The server would resolve a bare "." or "..".
+func segment(s string) string { return strings.ReplaceAll(url.PathEscape(s), ".", "%2E") }
 
 func waitParam(wait time.Duration) string {
 	return "?wait=" + config.Duration(wait).String()
@@ -108,18 +123,18 @@ func (c Client) PublishMany(ctx context.Context, messages []msgjson.Message) err
 
 // Pull returns a delivery, or nil if none came within wait.
 func (c Client) Pull(ctx context.Context, name string, wait time.Duration) (d *Delivery, err error) {
-	err = c.call(ctx, http.MethodPost, "/v1/subscriptions/"+url.PathEscape(name)+"/pull"+waitParam(wait), nil, nil, wait, into(&d))
+	err = c.call(ctx, http.MethodPost, "/v1/subscriptions/"+segment(name)+"/pull"+waitParam(wait), nil, nil, wait, into(&d))
 	return d, err
 }
 
 // Ack settles a delivery as handled.
 func (c Client) Ack(ctx context.Context, token string) error {
-	return post(ctx, c, "/v1/deliveries/"+url.PathEscape(token)+"/ack", ackBody{})
+	return post(ctx, c, "/v1/deliveries/"+segment(token)+"/ack", ackBody{})
 }
 
 // Nack asks for a delivery to be tried again.
 func (c Client) Nack(ctx context.Context, token, reason string) error {
-	return post(ctx, c, "/v1/deliveries/"+url.PathEscape(token)+"/nack", reasonBody{reason})
+	return post(ctx, c, "/v1/deliveries/"+segment(token)+"/nack", reasonBody{reason})
 }
 
 // Status returns the gateway's state. With refresh it first asks the modem for its signal.
@@ -159,7 +174,7 @@ func (c Client) DeadLetters(ctx context.Context, visit func(DeadLetter) error) e
 // empty id to all.
 func (c Client) SettleDead(ctx context.Context, action, id string) (o Outcome, err error) {
 	if id != "" {
-		action = url.PathEscape(id) + "/" + action
+		action = segment(id) + "/" + action
 	}
 	err = c.call(ctx, http.MethodPost, "/v1/dead/"+action, nil, nil, idleTimeout, into(&o))
 	return o, err

@@ -35,9 +35,9 @@ func viaShortPath(path string, use func(name string) error) error {
 	return use(name)
 }
 
-func dial(ctx context.Context, path string) (conn net.Conn, err error) {
+func dial(ctx context.Context, path string) (conn *net.UnixConn, err error) {
 	err = viaShortPath(path, func(name string) error {
-		conn, err = new(net.Dialer).DialContext(ctx, "unix", name)
+		conn, err = new(net.Dialer).DialUnix(ctx, "unix", nil, &net.UnixAddr{Name: name, Net: "unix"})
 		return err
 	})
 	return conn, err

@@ -17,10 +17,10 @@ import (
 
 func (c *cli) pubCommand() *cobra.Command {
 	var (
-		m                  msgjson.Message
-		qos                int
-		text, file         string
-		whole, lines, null bool
+		m                    msgjson.Message
+		qos                  int
+		topics, texts, files []string
+		whole, lines, null   bool
 	)
 	cmd := &cobra.Command{
 		Use:   "pub -t TOPIC (-m TEXT | -f FILE | -s | -l | -n)",
@@ -31,8 +31,8 @@ flash; it is sent when the link allows.`,
   read-sensor | edgegw pub -t plants/1 -q 2 -l
   edgegw pub -t meters/day -f day.csv --key 2026-03-14`,
 		Args: func(cmd *cobra.Command, args []string) error {
-			sources := 0
-			for _, given := range []bool{cmd.Flags().Changed("message"), cmd.Flags().Changed("file"), whole, lines, null} {
+			sources := len(texts) + len(files)
+			for _, given := range []bool{whole, lines, null} {
 				if given {
 					sources++
 				}
@@ -41,7 +41,9 @@ flash; it is sent when the link allows.`,
 			case len(args) > 0:
 				return flagsOnly(cmd, args)
 			case sources != 1:
-				return usagef("give the payload with one of -m, -f, -s, -l and -n")
+				return usagef("give the payload with one of -m, -f, -s, -l and -n, given once")
+			case len(topics) > 1:
+				return usagef("give -t once; a message has one topic")
 			case qos < 0 || qos > 2:
 				return usagef("-q is %d, and must be 0, 1 or 2", qos)
 			case cmd.Flags().Changed("key") && !validKey(m.Key):
@@ -50,8 +52,9 @@ flash; it is sent when the link allows.`,
 			return nil
 		},
 		RunE: c.withGateway(func(cmd *cobra.Command, gw api.Client, _ []string) (err error) {
+			m.Topic = topics[0]
 			if err := topic.CheckName(m.Topic); err != nil { // now, not at the first line of a slow pipe
-				return fmt.Errorf("invalid topic %.60q: %w", m.Topic, err)
+				return fmt.Errorf("invalid topic: %w", err)
 			}
 			if cmd.Flags().Changed("qos") {
 				m.QoS = &qos
@@ -61,10 +64,10 @@ flash; it is sent when the link allows.`,
 				return gw.PublishLines(cmd.Context(), m, c.stdin)
 			case whole:
 				m.PayloadBase64, err = readPayload(c.stdin)
-			case cmd.Flags().Changed("file"):
-				m.PayloadBase64, err = readPayloadFile(file)
-			default:
-				m.Payload = &text
+			case len(files) > 0:
+				m.PayloadBase64, err = readPayloadFile(files[0])
+			case len(texts) > 0:
+				m.Payload = &texts[0]
 			}
 			if err != nil {
 				return err
@@ -73,11 +76,12 @@ flash; it is sent when the link allows.`,
 		}),
 	}
 	f := cmd.Flags()
-	f.StringVarP(&m.Topic, "topic", "t", "", "the `TOPIC`")
+	// As lists, so that a repeated flag is refused and no message is dropped for the last.
+	f.StringArrayVarP(&topics, "topic", "t", nil, "the `TOPIC`")
 	f.IntVarP(&qos, "qos", "q", 0, "the QoS, `N` = 0, 1 or 2 (default the topic's, else 1)")
 	f.BoolVarP(&m.Retain, "retain", "r", false, "ask the broker to keep the message for new subscribers")
-	f.StringVarP(&text, "message", "m", "", "send this `TEXT`")
-	f.StringVarP(&file, "file", "f", "", "send this `FILE` as one message")
+	f.StringArrayVarP(&texts, "message", "m", nil, "send this `TEXT`")
+	f.StringArrayVarP(&files, "file", "f", nil, "send this `FILE` as one message")
 	f.BoolVarP(&whole, "stdin-file", "s", false, "send all of stdin as one message")
 	f.BoolVarP(&lines, "stdin-line", "l", false, "send each line of stdin that is not empty, in order")
 	f.BoolVarP(&null, "null-message", "n", false, "send an empty message")

@@ -22,6 +22,7 @@ func TestWithNoGatewayRunning(t *testing.T) {
 	}
 	for _, line := range []string{
 		"", "publish", "pub -m b", "pub -t a", "pub -t a -m b -l", "pub -t a -m b c", "pub -t a -m b -q 3", "pub -t a -m b --key=", "sub", "sub here -C 0",
+		"pub -t a -m b -m c", "pub -t a -t b -m c", "pub -t a -f b -f c",
 		"sub here -W soon", "status --yaml", "dead", "dead purge", "dead drop", "dead drop 1 --all", "at", "run edgegw.yaml",
 	} {
 		fails(t, g.Try("", strings.Fields(line)...), 2, "--help")
@@ -54,13 +55,14 @@ func TestPubAndSub(t *testing.T) {
 	g.Run("\ufeffone\r\n\r\n\n two \r\nthree", "pub", "-t", "here/a", "-l")
 	g.Run("four\nfive", "pub", "-t", "here/a", "-s")
 	g.Run("", "pub", "-t", "here/a", "-n")
+	g.Run("", "pub", "-t", "here/a", "-m", "")
 	for range 2 {
 		g.Run("", "pub", "-t", "here/a", "-m", "once", "--key", "k é")
 	}
 	g.Run("a\nb\n", "pub", "-t", "here/a", "-l", "--key", "day")
 	g.Run("a\n\nb\nc\n", "pub", "-t", "here/a", "-l", "--key", "day")
 	equal(t, "first", g.Run("", "sub", "here", "-C", "1"), "one\n")
-	equal(t, "rest", g.Run("", "sub", "here", "-C", "8"), " two \nthree\nfour\nfive\n\nonce\na\nb\nc\n")
+	equal(t, "rest", g.Run("", "sub", "here", "-C", "9"), " two \nthree\nfour\nfive\n\n\nonce\na\nb\nc\n")
 	equal(t, "nothing more", g.Run("", "sub", "here", "-W", "0"), "")
 	fails(t, g.Try("", "sub", "here", "-C", "1", "-W", "0.2"), 1, "0 of 1")
 
@@ -142,6 +144,7 @@ func TestPubLines(t *testing.T) {
 	}
 
 	fails(t, g.Try("a\n\nb\nc\n"+strings.Repeat("x", 5000)+"\nd\n", "pub", "-t", "up/a", "-l"), 1, "line 5: ", "too large", "lines stored: 3")
+	fails(t, g.Try("\xff\xfea\x00\r\x00\n\x00", "pub", "-t", "up/a", "-l"), 1, "UTF-16", "lines stored: 0")
 	equal(t, "outbox", g.Status().Outbox.Messages, 2503)
 
 	// A whole line goes at once, and half a line waits for its end.

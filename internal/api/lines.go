@@ -47,6 +47,11 @@ func (c Client) PublishLines(ctx context.Context, template msgjson.Message, inpu
 	for ; lines.Scan() && lines.Err() == nil && s.err == nil; number++ {
 		line := lines.Bytes()
 		if number == 1 {
+			// Cut at each 0x0A byte, UTF-16 would arrive as garbage.
+			if bytes.HasPrefix(line, []byte("\xff\xfe")) || bytes.HasPrefix(line, []byte("\xfe\xff")) {
+				s.err = errors.New("the input is UTF-16; save it as UTF-8, or pipe it through: iconv -f UTF-16 -t UTF-8")
+				break
+			}
 			line = bytes.TrimPrefix(line, []byte("\ufeff"))
 		}
 		if len(line) > 0 {

@@ -7,9 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os/exec"
 	"os/user"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -82,12 +82,17 @@ func (l *loader) checkKey(key string, f field, v reflect.Value) {
 	case f.has("required") && v.IsZero():
 		l.fault(key, "is required")
 	case f.Type == reflect.TypeFor[Command]() && v.Len() > 0 && !l.broken[item(key, 0)]:
-		var failure *exec.Error
-		if _, err := exec.LookPath(v.Index(0).String()); errors.As(err, &failure) {
-			l.fault(key, "cannot run %q: %v; check its path and that it is executable", failure.Name, failure.Err)
+		if why := l.whyNotRun(v.Index(0).String()); why != "" {
+			l.fault(key, "cannot run %q: %s", v.Index(0).String(), why)
+		}
+	case f.Type.Kind() == reflect.String && (f.key == "filter" || strings.HasSuffix(f.key, "topic")):
+		if p := placeholder.FindString(strings.ReplaceAll(v.String(), "{client_id}", "")); p != "" {
+			l.warn(key, "%s stays as it is written; only {client_id} is replaced", p)
 		}
 	}
 }
+
+var placeholder = regexp.MustCompile(`\{[\w -]{1,30}\}`)
 
 // fitDefaults moves a default that would contradict a value in the file.
 func (l *loader) fitDefaults() {
@@ -157,16 +162,16 @@ func (l *loader) readPassword(block string, password *Secret, file Path) {
 }
 
 func (l *loader) nameFromCertificate() {
-	const placeholder = "{cert_cn}"
+	const certCN = "{cert_cn}"
 	c := l.cfg
-	if !strings.Contains(c.ClientID, placeholder) {
+	if !strings.Contains(c.ClientID, certCN) {
 		return
 	}
 	name, err := commonName(string(c.Broker.TLS.CertFile))
 	if err != nil {
-		l.fault("client_id", "%s needs a client certificate with a Common Name: %v", placeholder, err)
+		l.fault("client_id", "%s needs a client certificate with a Common Name: %v", certCN, err)
 	}
-	c.ClientID = strings.ReplaceAll(c.ClientID, placeholder, name)
+	c.ClientID = strings.ReplaceAll(c.ClientID, certCN, name)
 }
 
 func commonName(file string) (string, error) {
@@ -265,6 +270,10 @@ func (l *loader) findWarnings() {
 		}
 	}
 	for i, t := range c.Topics {
+		if j := slices.IndexFunc(c.Topics[:i], func(e Topic) bool { return topic.Covers(e.Filter, t.Filter) }); j >= 0 {
+			l.warn(item("topics", i)+".filter", "never applies, since %s matches first; move it above that one", quote(c.Topics[j].Filter))
+			continue
+		}
 		heard := false
 		for _, s := range c.Subscriptions {
 			if !topic.Overlap(t.Filter, s.Filter) || t.Local && s.Source != "local" {

@@ -98,7 +98,7 @@ func (l *loader) block(n *yaml.Node, v reflect.Value, parent string, merges int)
 		}
 		i := slices.IndexFunc(fields, func(f field) bool { return f.key == name })
 		if i < 0 {
-			l.unknown(pair[0], v.Type(), parent)
+			l.unknown(pair[0], n.Style&yaml.FlowStyle != 0 && isNull(pair[1]), v.Type(), parent)
 			continue
 		}
 		if first, ok := seen[name]; ok {
@@ -106,21 +106,42 @@ func (l *loader) block(n *yaml.Node, v reflect.Value, parent string, merges int)
 		}
 		seen[name] = pair[0].Line
 		l.where[key] = position{l.file, pair[0].Line}
+		if fields[i].Type == reflect.TypeFor[Secret]() && isNull(pair[1]) && looksLikeValue(pair[0].LineComment+pair[1].LineComment) {
+			l.refuse(pair[0], key, "is empty, since # starts a comment; put quotes around a value that starts with #")
+		}
 		l.value(resolve(pair[1]), fields[i], v.FieldByIndex(fields[i].Index), key)
 	}
 }
 
-func (l *loader) unknown(n *yaml.Node, t reflect.Type, parent string) {
-	if name, _, ok := strings.Cut(n.Value, ":"); ok { // the rest is a value, perhaps a secret
+// looksLikeValue tells "#abc" from "# abc".
+func looksLikeValue(comment string) bool { return len(comment) > 1 && comment[1] != ' ' }
+
+// unknown reports a key that the block t lacks. After a slip of punctuation YAML
+// takes a value for a key, and that may be a secret, so it is not quoted. Bare says
+// that n stands in { } with no value.
+func (l *loader) unknown(n *yaml.Node, bare bool, t reflect.Type, parent string) {
+	name := n.Value
+	end := strings.IndexAny(name, ":= ")
+	if end >= 0 {
+		name = name[:end]
+	}
+	known := slices.ContainsFunc(fieldsOf(t), func(f field) bool { return f.key == name })
+	switch {
+	case end >= 0 && known:
 		l.broken[join(parent, name)] = true
-		l.faultAt(n, parent, "put a space after the colon of %s", quote(name))
+		l.faultAt(n, parent, "put a colon after %s, and a space after the colon", quote(name))
 		return
+	case bare:
+		l.faultAt(n, parent, "the text at column %d is not a key and a value; inside { }, put quotes around a value that has a comma", n.Column)
+		return
+	case end < 0 || n.Value[end] == ' ' && !strings.ContainsAny(n.Value, ":="):
+		name = n.Value // such as "client id"
 	}
 	if len(l.faults) > maxFaults { // most will only be counted, so spare the search
-		l.faultAt(n, parent, "unknown key %s", quote(n.Value))
+		l.faultAt(n, parent, "unknown key %s", quote(name))
 		return
 	}
-	problem, meant := unknownKey(n.Value, t)
+	problem, meant := unknownKey(name, t)
 	if meant != "" {
 		l.broken[join(parent, meant)] = true
 	}
@@ -195,6 +216,7 @@ func (l *loader) list(n *yaml.Node, f field, v reflect.Value, key string) {
 		} else {
 			l.nodes++
 			l.scalar(resolve(n), f, v, key)
+			l.broken[parentOf(key)] = l.broken[parentOf(key)] || l.broken[key]
 		}
 	}
 }
@@ -231,9 +253,15 @@ func (l *loader) scalar(n *yaml.Node, f field, v reflect.Value, key string) {
 	// A program's bare name is left for PATH.
 	program := f.Type == reflect.TypeFor[Command]() && strings.HasSuffix(key, "[0]") && strings.Contains(text, "/")
 	if (program || f.Type == reflect.TypeFor[Path]()) && text != "" && !filepath.IsAbs(text) {
+		if shellPath.MatchString(n.Value) {
+			l.refuse(n, key, "no shell expands ~ or $NAME here; write the whole path, or start it with ${HOME} or another ${NAME}")
+		}
 		v.SetString(filepath.Join(l.dir, text))
 	}
 }
+
+// shellPath matches a path whose start only a shell would expand.
+var shellPath = regexp.MustCompile(`^(~|\$\w)`)
 
 var variable = regexp.MustCompile(`\$\$\{|\$\{([A-Za-z_]\w*\})?`)
 

@@ -43,6 +43,17 @@ func TestEachFaultIsNamedOnceWithItsLine(t *testing.T) {
 		{minimal + "  username: caf\xe9\n", 3, "UTF-8"},
 		{minimal + "  will: {topic: s/{client_id}}", 3, "put quotes"},
 		{minimal + "  tls: {key_file:secret}", 3, "space after the colon"},
+		{minimal + "  tls: {key_file secret}", 3, `put a colon after "key_file"`},
+		{minimal + "  tls: {key_file=secret}", 3, `put a colon after "key_file"`},
+		{minimal + "  tls: {keyfile=secret}", 3, "not a key and a value"},
+		{"broker: {url: 'mqtt://b', password: top,secret}", 1, "has a comma"},
+		{minimal + "client id: a", 3, `did you mean "client_id"?`},
+		{minimal + "  password: #secret\n  username: u", 3, "starts with #"},
+		{minimal + "  password: #secret", 3, "starts with #"},
+		{minimal + "data_dir: ~/gw", 3, "${HOME}"},
+		{minimal + "data_dir: $HOME/gw", 3, "${HOME}"},
+		{minimal + "modem: {port: p, bands: [B8, 20]}", 3, "not a whole number"},
+		{minimal + "subscriptions:\n  - {name: a, filter: a, exec: plain}", 4, "write ./plain"},
 		{minimal + "---\nlog: {}", 3, "second YAML document"},
 		{minimal + "client_id: {cert_cn}", 3, "put quotes"},
 		{minimal + "client_id: '{cert_cn}'", 3, "set broker.tls.cert_file"},
@@ -92,6 +103,21 @@ func TestEachFaultIsNamedOnceWithItsLine(t *testing.T) {
 	}
 }
 
+func TestAScriptThatCannotStartIsFoundEarly(t *testing.T) {
+	const text = minimal + "  password: # none yet\nsubscriptions: [{name: a, filter: a, exec: ./h}]"
+	mustLoad(t, save(t, text, "h", "#! /bin/sh -e\ntrue\n"))
+	for script, want := range map[string]string{
+		"#!/bin/sh\r\ntrue\r\n": "CRLF",
+		"#!/usr/bin/env sh\r\n": "CRLF",
+		"\ufeff#!/bin/sh\n":     "byte order mark",
+		"#!/no/python3 -u\n":    `names "/no/python3"`,
+	} {
+		if _, err := Load(save(t, text, "h", script)); !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v", script, err)
+		}
+	}
+}
+
 func TestAllFaultsComeInOneRun(t *testing.T) {
 	var lines []int
 	for _, f := range faultsOf(t, `broker:
@@ -118,6 +144,9 @@ func TestWarnings(t *testing.T) {
 		"topics: [{filter: a, local: true, type: v2}]":                                                            "no subscription",
 		"subscriptions: [{name: s, filter: a, qos: 1}]":                                                           "neither QoS 2 nor dedupe",
 		"apps: [{name: a, user: no-such-user}]":                                                                   `no user "no-such-user"`,
+		"topics: [{filter: a/#}, {filter: a/alarm, priority: urgent}]":                                            `never applies, since "a/#"`,
+		"subscriptions: [{name: s, filter: '{client_id}/{clientid}'}]":                                            "{clientid} stays",
+		"health: {topic: 'health/{cert_cn}'}":                                                                     "{cert_cn} stays",
 		"local_mqtt: {listen: ':1883'}":                                                                           "nobody can log in",
 	} {
 		if w := mustLoad(t, save(t, minimal+text)).Warnings; len(w) != 1 || w[0].Line != 3 || !strings.Contains(w[0].Problem, want) {

@@ -136,10 +136,15 @@ func flagsOnly(cmd *cobra.Command, args []string) error {
 }
 
 // gateway finds the running gateway, with none of the config's secrets.
-func (c *cli) gateway() (api.Client, error) {
-	cfg, err := config.Peek(config.Source{File: c.file})
+func (c *cli) gateway(ctx context.Context) (api.Client, error) {
+	src := config.Source{File: c.file}
+	cfg, err := config.Peek(src)
 	if err != nil {
-		return api.Client{}, err
+		var ok bool
+		if cfg, ok = config.PeekPastFaults(src); !ok || !api.Answers(ctx, string(cfg.API.Socket)) {
+			return api.Client{}, err
+		}
+		fmt.Fprintf(c.stderr, "warning: %v; the gateway runs, and would not start again with this file\n", err)
 	}
 	return api.Client{Socket: string(cfg.API.Socket)}, nil
 }
@@ -147,7 +152,7 @@ func (c *cli) gateway() (api.Client, error) {
 // withGateway makes the action of a command that talks to the running gateway.
 func (c *cli) withGateway(do func(cmd *cobra.Command, gw api.Client, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		gw, err := c.gateway()
+		gw, err := c.gateway(cmd.Context())
 		if err != nil {
 			return err
 		}

@@ -131,6 +131,24 @@ func TestSubIntoAPipeThatCloses(t *testing.T) {
 	equal(t, "attempt of a message that was cut off", attempt(), 2)
 }
 
+func TestABadEditDoesNotStopThePublishers(t *testing.T) {
+	t.Parallel()
+	g := rig.StartGateway(t, offline(t))
+	pub := func(text string) rig.Result {
+		return g.Try("", "pub", "-t", "a", "-m", "x", "-c", write(t, g.Dir, "edited.yaml", text))
+	}
+	for _, text := range []string{
+		"broker:\n\turl: mqtt://b\ndata_dir: data\n",
+		"\ufeffapi:\r\n\r\n  # here\r\n  socket: data/api.sock\r\ntopics: [\r\n",
+	} {
+		fails(t, pub(text), 0, "warning: ", "not valid YAML")
+	}
+	fails(t, pub("data_dir: data\napi:\n\tsocket: other.sock\n"), 78, "line 3")
+	fails(t, pub("data_dir: data\nlog: [\n api: {socket: other.sock}\n"), 78, "not valid YAML")
+	fails(t, pub("data_dir: unused\nlog: [\n"), 78, "not valid YAML")
+	equal(t, "outbox", g.Status().Outbox.Messages, 2)
+}
+
 func TestPubLines(t *testing.T) {
 	t.Parallel()
 	g := rig.StartGateway(t, offline(t)+"  max_packet_size: 4KiB\n"+local)

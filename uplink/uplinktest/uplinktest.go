@@ -2,7 +2,7 @@
 //
 // It uses a real uplink.Client on a temporary store, so filters, retries, deadlines,
 // replies and dead letters behave as they do on a box. Only the waits between retries
-// are cut short.
+// and for a batch to fill are cut short.
 package uplinktest
 
 import (
@@ -10,12 +10,14 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/edgegw/edgegw/internal/private"
 	"github.com/edgegw/edgegw/internal/store"
+	"github.com/edgegw/edgegw/internal/topic"
 	"github.com/edgegw/edgegw/session"
 	"github.com/edgegw/edgegw/uplink"
 )
@@ -44,6 +46,7 @@ func New(t testing.TB, opts uplink.Options) *Gateway {
 	subscriptions := slices.Clone(opts.Subscriptions)
 	for i := range subscriptions {
 		subscriptions[i].Retry.Min, subscriptions[i].Retry.Max = time.Millisecond, time.Millisecond
+		subscriptions[i].BatchWait = min(subscriptions[i].BatchWait, time.Second)
 	}
 	client, err := uplink.Open(store.WithoutSync(t.Context()), uplink.Options{
 		DataDir: t.TempDir(), ClientID: cmp.Or(opts.ClientID, "test"), Broker: uplink.Broker{URL: "mqtt://uplinktest.invalid"},
@@ -89,7 +92,15 @@ func (g *Gateway) Subscribe(name string, h uplink.Handler) {
 }
 
 // Deliver stores m as if the broker had sent it, at QoS 2 unless it says otherwise.
-func (g *Gateway) Deliver(m uplink.Message) { g.peer.deliver(m) }
+// It fails the test for a topic that no broker could send.
+func (g *Gateway) Deliver(m uplink.Message) {
+	g.t.Helper()
+	m.Topic = strings.ReplaceAll(m.Topic, "{client_id}", g.Client.ClientID())
+	if err := topic.CheckName(m.Topic); err != nil {
+		g.t.Fatal(err)
+	}
+	g.peer.deliver(m)
+}
 
 // Redeliver loses the next ack of a subscription, as a power cut between the handler
 // and its commit would. The handler's replies are lost with it, and the message comes
@@ -100,16 +111,22 @@ func (g *Gateway) Redeliver(name string) {
 	g.crashing[name]++
 }
 
-// Wait returns once every subscription that has a handler is done with its messages,
-// and all that was published has been sent. It fails the test after a minute.
-func (g *Gateway) Wait() {
+// Wait returns once every subscription that was given to Subscribe is done with its
+// messages, and all that was published has been sent. Name in also those that the code
+// under test serves or pulls through Client. It fails the test after a minute.
+func (g *Gateway) Wait(also ...string) {
 	g.t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	var last uplink.Status
 	for {
 		st, err := g.Client.Status(ctx)
-		if err == nil && g.done(&st) {
+		for _, name := range also {
+			if _, ok := st.Subscriptions[name]; !ok && err == nil {
+				g.t.Fatalf("there is no subscription named %q", name)
+			}
+		}
+		if err == nil && g.done(&st, also) {
 			return
 		}
 		if err == nil {
@@ -122,10 +139,10 @@ func (g *Gateway) Wait() {
 	}
 }
 
-func (g *Gateway) done(st *uplink.Status) bool {
+func (g *Gateway) done(st *uplink.Status, also []string) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return st.Outbox.Messages == 0 && !slices.ContainsFunc(g.handled, func(name string) bool { return st.Subscriptions[name].Pending > 0 })
+	return st.Outbox.Messages == 0 && !slices.ContainsFunc(slices.Concat(g.handled, also), func(name string) bool { return st.Subscriptions[name].Pending > 0 })
 }
 
 // Published waits as Wait does, and returns all that has gone to the broker, in order.

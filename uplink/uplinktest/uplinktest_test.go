@@ -5,6 +5,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/edgegw/edgegw/uplink"
 	"github.com/edgegw/edgegw/uplink/uplinktest"
@@ -44,5 +45,25 @@ func TestWaitOutlastsRetries(t *testing.T) {
 	sent := g.Published()
 	if attempts != 5 || len(sent) != 1 || !strings.Contains(sent[0].Properties[0].Value, "jammed") {
 		t.Errorf("%d attempts, and published %+v", attempts, sent)
+	}
+}
+
+func TestWaitForABatchHandlerThatTheProgramAttaches(t *testing.T) {
+	g := uplinktest.New(t, uplink.Options{Subscriptions: []uplink.Subscription{
+		{Name: "log", Filter: "log/{client_id}", BatchSize: 10, BatchWait: time.Hour},
+	}})
+	seen := 0
+	_, err := g.Client.Subscribe("log", func(_ context.Context, d *uplink.Delivery) error {
+		seen += len(d.Messages)
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	g.Deliver(uplink.Message{Topic: "log/test"})
+	g.Deliver(uplink.Message{Topic: "log/{client_id}"})
+	g.Wait("log")
+	if seen != 2 {
+		t.Errorf("the handler saw %d messages", seen)
 	}
 }

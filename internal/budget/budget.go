@@ -71,6 +71,7 @@ type Meter struct {
 	plan    Plan
 	rec     record
 	unsaved int64
+	guessed bool
 }
 
 // New returns a Meter that goes on from saved, a result of [Meter.Save].
@@ -94,13 +95,17 @@ func (m *Meter) SetPlan(plan Plan) {
 	}
 }
 
+// SetTrusted says whether the times given from here on are confirmed, as they are taken to be
+// at first. A guess that starts again at each boot never sets the Meter's calendar back.
+func (m *Meter) SetTrusted(trusted bool) { m.guessed = !trusted }
+
 // Add counts ipBytes, of both directions and with their headers.
 func (m *Meter) Add(now time.Time, c Cause, ipBytes int64) {
 	if ipBytes <= 0 {
 		return
 	}
 	r := &m.rec
-	if dated := r.advance(now); !dated {
+	if dated := r.advance(now, m.guessed); !dated {
 		r.Undated[c] += ipBytes
 	}
 	r.Used[c] += ipBytes
@@ -110,7 +115,7 @@ func (m *Meter) Add(now time.Time, c Cause, ipBytes int64) {
 
 // Level returns how much of the budget is left.
 func (m *Meter) Level(now time.Time) Level {
-	m.rec.advance(now)
+	m.rec.advance(now, m.guessed)
 	left := m.plan.Monthly - sum(m.rec.Used)
 	switch {
 	case m.plan.Monthly <= 0:
@@ -125,7 +130,7 @@ func (m *Meter) Level(now time.Time) Level {
 
 // Reset returns when the next period starts, by the clock that now was read from.
 func (m *Meter) Reset(now time.Time) time.Time {
-	m.rec.advance(now)
+	m.rec.advance(now, m.guessed)
 	return time.Unix(now.Unix()+m.rec.End-m.rec.clock(), 0).UTC()
 }
 

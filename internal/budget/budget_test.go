@@ -111,6 +111,26 @@ func TestAClockThatStaysBehindStillEndsPeriods(t *testing.T) {
 	}
 }
 
+func TestAGuessThatRestartsAtEachBootStillEndsPeriods(t *testing.T) {
+	var saved []byte
+	var ends []int
+	for boot := range 125 {
+		m, built := New(plan, saved), date("2026-03-01")
+		m.SetTrusted(false)
+		for hour := range 25 {
+			now := built.Add(time.Duration(hour) * time.Hour)
+			if m.Level(now) == Normal {
+				ends = append(ends, boot+hour/24)
+			}
+			m.Add(now, Ping, plan.Monthly)
+		}
+		saved = m.Save()
+	}
+	if want := []int{0, 31, 61, 92, 122}; !slices.Equal(ends, want) {
+		t.Errorf("periods start on days %v, want %v", ends, want)
+	}
+}
+
 func TestAFalseFutureIsForgotten(t *testing.T) {
 	m, now := New(plan, nil), date("2026-03-10")
 	m.Add(date("2090-01-20"), Ping, 1)

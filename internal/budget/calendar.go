@@ -23,21 +23,21 @@ func (r *record) clock() int64 { return r.Latest + r.Behind }
 
 // advance moves the calendar to now, ending the period if it is due, and reports whether now
 // can be the true time.
-func (r *record) advance(now time.Time) (dated bool) {
+func (r *record) advance(now time.Time, guessed bool) (dated bool) {
 	t := now.Unix()
 	tick := t - r.Last
 	stepped := tick < 0 || tick > maxTick
 	r.Last = t
 	switch {
-	case t >= r.Latest:
+	case t >= r.clock(), t >= r.Latest && !guessed:
 		r.Latest, r.Behind = t, 0
-	case r.Behind > maxBehind && t >= plausible:
+	case r.Behind > maxBehind && t >= plausible && !guessed:
 		r.Latest, r.Behind = t, 0
 		r.End, r.Today = nextReset(t, r.ResetDay), t/day
 	case !stepped:
 		r.Behind += tick
 	}
-	dated = t == r.Latest && t >= plausible
+	dated = t == r.clock() && t >= plausible
 
 	shift := min(max(r.clock()/day-r.Today, 0), days)
 	copy(r.Days[:], r.Days[shift:])

@@ -136,6 +136,10 @@ func (l *Learner) Received(now time.Duration) {
 		// The time since the write may be the radio waking, which the NAT does not see
 		// as a silence of its own.
 		l.limit.survived(k.gap)
+		if !k.pinging {
+			// Past Timeout it is one, as between an ack and the next command.
+			l.limit.survived(now - k.active() - l.cfg.Timeout)
+		}
 	default:
 		l.limit.survived(now - k.received)
 	}

@@ -149,6 +149,18 @@ func TestLearnsFromAllTraffic(t *testing.T) {
 	}
 }
 
+func TestLearnsFromACommandThatFollowsAnAck(t *testing.T) {
+	l := connected(usual)
+	l.Received(minute)
+	l.Received(4 * minute)
+	l.Sent(4 * minute) // its PUBACK, which nothing answers
+	wantNext(t, l, 13*minute, keepalive.Ping)
+	l.Received(12 * minute)
+	if got := l.Interval(); got != 18*minute {
+		t.Errorf("interval %v, want three times the silence of 8m less the 2m that a wake-up may take", got)
+	}
+}
+
 func TestWhatALossTeaches(t *testing.T) {
 	for name, c := range map[string]struct {
 		blameless, redialed bool

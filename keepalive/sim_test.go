@@ -194,32 +194,34 @@ func TestSettlesOnALosslessLink(t *testing.T) {
 
 // Lost pings can imitate any limit, so here the bounds hold for nearly every run, not for all.
 func TestSettlesThoughPingsAreLost(t *testing.T) {
-	var runs, low, costly, expired int
+	var runs, low, costly, expired, most int
+	var slowest time.Duration
 	each(func(limit time.Duration, e expiry) {
 		for seed := range 50 {
 			s := newSim(seed, limit, e).boot().settle(t)
 			runs++
-			expired = max(expired, s.expired)
+			expired, most = max(expired, s.expired), max(most, s.lost)
 			if s.lost > 5 {
 				costly++
 			}
 			if s.share() < 0.8 {
 				low++
-				if s.run(2 * month); s.l.Interval() < s.limit*8/10 {
-					t.Errorf("%v, seed %d: still at %v two months after settling low", s, seed, s.l.Interval())
-				}
+				slowest = max(slowest, s.follow(t, s.limit))
 			}
 		}
 	})
 	t.Logf("%d runs: at most %d connections lost to the NAT; %d lost more than 5 in all; %d first settled under 80%%", runs, expired, costly, low)
-	if expired > 5 || costly > runs/100 || low > runs/100 {
-		t.Error("want at most 5, and each of the others in at most 1% of the runs")
+	t.Logf("the worst lost %d, and the slowest took %v to rise", most, slowest.Round(time.Hour))
+	if expired > 5 || costly > runs/100 || low > runs/100 || slowest > 2*month {
+		t.Error("want at most 5, each of the others in at most 1% of the runs, and a rise within two months")
 	}
 }
 
 func TestAMonthCostsLittleMoreThanKnowingTheLimit(t *testing.T) {
 	var worst, best = 0.0, 9.0
 	var where string
+	var months, over int
+	var dearest float64
 	each(func(limit time.Duration, e expiry) {
 		// The fewer pings a month has, the more months it takes to average out the lost ones.
 		var spent, oracle float64
@@ -228,6 +230,11 @@ func TestAMonthCostsLittleMoreThanKnowingTheLimit(t *testing.T) {
 			s.run(month)
 			spent += float64(s.bytes)
 			oracle += s.oracleBytes()
+			alone := float64(s.bytes) / s.oracleBytes()
+			if months++; alone > 1.25 {
+				over++
+			}
+			dearest = max(dearest, alone)
 		}
 		ratio := spent / oracle
 		if ratio > 1.25 {
@@ -238,4 +245,5 @@ func TestAMonthCostsLittleMoreThanKnowingTheLimit(t *testing.T) {
 		}
 	})
 	t.Logf("mean bytes of the first 30 days: %.3f to %.3f times the oracle's, the worst at %s", best, worst, where)
+	t.Logf("%d of %d single months were over 1.25 times that mean, the dearest at %.2f", over, months, dearest)
 }

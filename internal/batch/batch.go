@@ -47,14 +47,6 @@ const (
 	JSON
 )
 
-// ContentType returns the MQTT Content Type of a batch in format f.
-func (f Format) ContentType() string {
-	if f == JSON {
-		return "application/json"
-	}
-	return "application/msgpack"
-}
-
 // Encode returns entries as a batch. Their topics must be valid and their content types UTF-8.
 func Encode(f Format, entries []Entry) []byte {
 	if f == JSON {
@@ -69,6 +61,9 @@ const space = " \t\r\n"
 // Decode returns the messages of a batch in either format, or none and the reason.
 // The result does not refer to data.
 func Decode(data []byte) ([]Entry, error) {
+	if len(bytes.Trim(data, space)) == 0 {
+		return nil, errors.New("cannot read the batch: it is empty")
+	}
 	decode := decodeMsgpack
 	if text := bytes.TrimLeft(bytes.TrimPrefix(data, []byte("\uFEFF")), space); bytes.HasPrefix(text, []byte("[")) {
 		decode, data = decodeJSON, text

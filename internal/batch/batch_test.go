@@ -78,7 +78,7 @@ func TestRoundTrip(t *testing.T) {
 		in := rapid.SliceOf(entry).Draw(t, "entries")
 		for _, f := range formats {
 			if out, err := Decode(Encode(f, in)); err != nil || !same(in, out) {
-				t.Fatalf("%s: got %v, %v", f.ContentType(), out, err)
+				t.Fatalf("format %d: got %v, %v", f, out, err)
 			}
 		}
 	})
@@ -106,7 +106,8 @@ func TestRefusals(t *testing.T) {
 	longTopic := string(msgp.AppendString([]byte("\x94\x91\x92"), strings.Repeat("a", 65535))) + "\xa0"
 	many := func(s string) string { return "\xdc\x01\x01" + strings.Repeat(s, 257) }
 	for _, c := range []struct{ data, want string }{
-		{"", "neither"},
+		{"", "empty"},
+		{"\r\n", "empty"},
 		{`{"temp":1}`, "neither"},
 		{"\x92\x02\xc0", "version 2"},
 		{"\x93\x01\x07\xc4\x00", "codec 7"},

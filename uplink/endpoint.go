@@ -59,7 +59,7 @@ func parseURL(text string) (e endpoint, err error) {
 
 func (e endpoint) address() string { return net.JoinHostPort(e.host, e.port) }
 
-func (e endpoint) String() string {
+func (e endpoint) url() string {
 	if e.tls {
 		return "mqtts://" + e.address()
 	}

@@ -144,7 +144,7 @@ func (s *settings) inboundLimit() int {
 }
 
 // identity is what the session's state belongs to.
-func (s *settings) identity() string { return s.endpoint.String() + " " + s.ClientID }
+func (s *settings) identity() string { return s.url() + " " + s.ClientID }
 
 // sameLink reports whether a connection made with old is one that s would make.
 func (s *settings) sameLink(old *settings) bool {

@@ -85,7 +85,7 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 	defer c.mu.Unlock()
 	st := c.status
 	st.Status, st.Usage = queues, usage
-	st.ClientID, st.Broker = c.settings.ClientID, c.settings.endpoint.String()
+	st.ClientID, st.Broker = c.settings.ClientID, c.settings.url()
 	st.Time, st.TimeTrusted = c.clock.Now()
 	if st.Stage == StageWaiting {
 		st.RetrySeconds = max(c.retryAt-now, 0).Round(time.Millisecond).Seconds()
@@ -137,7 +137,7 @@ func (r *runner) setConnected(ack *packets.Connack) {
 		st.Connected, st.Stage, r.warning = true, StageConnected, warning
 		st.Connections++
 	})
-	s.Logger.Info("connected", "broker", s.endpoint.String(), "session_present", ack.SessionPresent)
+	s.Logger.Info("connected", "broker", s.url(), "session_present", ack.SessionPresent)
 }
 
 // report logs a failure, and keeps it for Status.

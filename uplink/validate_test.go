@@ -45,7 +45,7 @@ func TestURLsHaveOneSpelling(t *testing.T) {
 		"mqtt://host:70000":         "",
 		"wss://host":                "",
 	} {
-		if e, err := parseURL(text); (err != nil) != (want == "") || err == nil && e.String() != want {
+		if e, err := parseURL(text); (err != nil) != (want == "") || err == nil && e.url() != want {
 			t.Errorf("%s: got %v, %v", text, e, err)
 		}
 	}

@@ -162,7 +162,7 @@ func TestAStaleTokenHitsNothing(t *testing.T) {
 				equal(t, "stale", errors.Is(err, uplink.ErrStaleToken), true)
 			}
 		}
-		b.must(b.Client.Close())
+		b.must(b.Close())
 		b.start()
 		equal(t, "stale after a restart", errors.Is(b.Ack(ctx, next.Token), uplink.ErrStaleToken), true)
 		last := b.pull("valve")

@@ -11,6 +11,7 @@ import (
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
+	_ "golang.org/x/crypto/x509roots/fallback" // for a box that has no root certificates
 
 	"github.com/edgegw/edgegw/internal/api"
 	"github.com/edgegw/edgegw/internal/config"

@@ -213,6 +213,25 @@ func TestRefusesAndGoesOn(t *testing.T) {
 	u.wantRefused()
 }
 
+func TestTwinBatchesAreToldApartByTheirMessageID(t *testing.T) {
+	t.Parallel()
+	m := rig.StartMosquitto(t, rig.MosquittoOptions{})
+	cloud := rig.Connect(t, m.Addr, "plants/#")
+	start(t, at(m.Addr), usual("u")...)
+	for _, id := range []string{"1", "2", "2"} {
+		twin := packed(on("plants/1", "pulse"))
+		twin.User = []packets.User{{Key: "id", Value: id}}
+		must(t, cloud.Publish(twin))
+	}
+	var ids []string
+	for _, got := range cloud.Await(3) {
+		ids = append(ids, got.Property("id"))
+	}
+	if ids[0] == ids[1] || ids[1] != ids[2] {
+		t.Errorf("got %v, want the same ID for the resent batch alone", ids)
+	}
+}
+
 func TestNeverLoops(t *testing.T) {
 	t.Parallel()
 	for _, filter := range []string{"#", "$share/g/#"} {

@@ -74,8 +74,18 @@ func (u *unpacker) handle(ctx context.Context, l *link, a arrival) (err error) {
 	return l.write(wire.AppendAck(nil, packets.PUBACK, p.PacketID, 0))
 }
 
+// identify hashes a batch. Two that hold the same messages of the same second differ
+// only by the ID that their sender may have given them.
+func identify(p *packets.Publish) [sha256.Size]byte {
+	var id string
+	if i := slices.IndexFunc(p.Properties.User, func(p packets.User) bool { return p.Key == propertyID }); i >= 0 {
+		id = p.Properties.User[i].Value
+	}
+	return sha256.Sum256(slices.Concat([]byte(p.Topic+"\x00"+id+"\x00"), p.Payload))
+}
+
 func (u *unpacker) open(ctx context.Context, l *link, p *packets.Publish) error {
-	sum := sha256.Sum256(slices.Concat([]byte(p.Topic), []byte{0}, p.Payload))
+	sum := identify(p)
 	j := u.unfinished
 	if j == nil || j.sum != sum {
 		entries, err := batch.Decode(p.Payload)

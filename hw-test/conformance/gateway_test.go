@@ -43,26 +43,28 @@ func TestGatewayKilledAtASendPromptCorruptsNoReading(t *testing.T) {
 	})
 }
 
-// BenchmarkDrain has the real gateway send a backlog of 5,000 readings at QoS 2, through the module
+// BenchmarkDrain has the real gateway send a backlog of 5,000 readings through the module
 // and TLS to mosquitto, on a slow cell. It fails unless one connection carries each once, in order.
 func BenchmarkDrain(b *testing.B) {
 	for _, m := range families {
-		b.Run(string(m.model), func(b *testing.B) {
-			for b.Loop() {
-				drain(b, m, readings.Generate(5000))
-			}
-		})
+		for _, qos := range []string{"1", "2"} {
+			b.Run(string(m.model)+"/qos"+qos, func(b *testing.B) {
+				for b.Loop() {
+					drain(b, m, qos, readings.Generate(5000))
+				}
+			})
+		}
 	}
 }
 
-func drain(b *testing.B, m module, backlog []string) {
+func drain(b *testing.B, m module, qos string, backlog []string) {
 	pki := programs.NewPKI(b)
-	// With mosquitto's own limit of 20, the round trips would set the pace and not the radio.
+	// With mosquitto's own limit of 20, the broker would set the pace.
 	mosquitto := programs.StartMosquitto(b, programs.MosquittoOptions{TLS: pki, Config: []string{"max_inflight_messages 128"}})
 	cloud := programs.Connect(b, mosquitto.Addr, readings.Topic)
 	cell := sim.Start(b, sim.Config{Model: m.model, Timing: slowCell(), Faults: sim.Faults{NoCoverage: true}})
 	g := programs.StartGateway(b, fmt.Sprintf("broker: {url: \"mqtts://%s\", tls: {ca_file: %q}}\nmodem: {port: %q}\n", mosquitto.TLSAddr, pki.CAFile, cell.Port()))
-	g.Run(strings.Join(backlog, "\n"), "pub", "-t", readings.Topic, "-l", "-q", "2")
+	g.Run(strings.Join(backlog, "\n"), "pub", "-t", readings.Topic, "-l", "-q", qos)
 
 	cell.SetFaults(sim.Faults{})
 	cloud.Await(1)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -8,6 +9,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/edgegw/edgegw/hw-test/internal/broker"
 	"github.com/edgegw/edgegw/hw-test/internal/rig"
@@ -176,4 +178,23 @@ func TestHTTPConnectionLimit(t *testing.T) {
 		must(t, conn.Close())
 	}
 	rig.Eventually(t, "service again", func() bool { return g.Try("", "status").Code == 0 })
+}
+
+func TestWaitingPullsWithChunkedBodiesHoldUpNoPublish(t *testing.T) {
+	t.Parallel()
+	g := rig.StartGateway(t, offline(t)+local)
+	for range 5 { // one more than the large bodies that are read at a time
+		conn, err := net.Dial("unix", socketOf(g))
+		must(t, err)
+		defer conn.Close()
+		must(t, conn.SetDeadline(time.Now().Add(rig.Patience)))
+		_, err = io.WriteString(conn, "POST /v1/subscriptions/here/pull?wait=1h HTTP/1.1\r\nHost: a\r\n"+
+			"Transfer-Encoding: chunked\r\nExpect: 100-continue\r\n\r\n0\r\n\r\n")
+		must(t, err)
+		resp, err := http.ReadResponse(bufio.NewReader(conn), nil)
+		must(t, err)
+		must(t, resp.Body.Close())
+		equal(t, "the pull's first answer", resp.StatusCode, http.StatusContinue)
+	}
+	g.Run(strings.Repeat("x", 100_000), "pub", "-t", "up/a", "-s")
 }

@@ -53,8 +53,10 @@ func (r *request) check(method string, params []string) (err error) {
 	return nil
 }
 
-func (r *request) finish() {
+// release gives back the request's place among largeBodies, if it has one.
+func (r *request) release() {
 	if r.large {
+		r.large = false
 		<-r.server.largeBodies
 	}
 }
@@ -85,6 +87,7 @@ func parseWait(text string) (time.Duration, error) {
 // waiting returns a context that ends after wait, when the client goes, and when
 // the server closes, which is then its cause.
 func (r *request) waiting(wait time.Duration) (context.Context, context.CancelFunc) {
+	r.release() // a wait can last hours, and those that wait have small bodies
 	ctx, abort := context.WithCancelCause(r.Context())
 	unhook := context.AfterFunc(r.server.closing, func() { abort(uplink.ErrClosed) })
 	ctx, cancel := context.WithTimeout(ctx, wait)

@@ -84,7 +84,7 @@ func (s *Server) routes() http.Handler {
 	route := func(method, path string, handle func(*request) error, params ...string) {
 		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
 			q := &request{Request: r, w: w, server: s}
-			defer q.finish()
+			defer q.release()
 			err := q.check(method, params)
 			if err == nil {
 				err = handle(q)

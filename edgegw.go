@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"os"
 	"slices"
@@ -90,6 +91,9 @@ func Open(ctx context.Context, opts Options) (*Gateway, error) {
 		g.logger.Warn("running as root in another user's data_dir; that user cannot read the files made now", "owner", dir.Uid)
 	}
 	if err := g.open(ctx, cfg); err != nil {
+		if errors.Is(err, fs.ErrPermission) {
+			err = fmt.Errorf("%w; run as the user who owns that folder, or name another in the config", err)
+		}
 		return nil, errors.Join(err, g.Close())
 	}
 	return g, nil

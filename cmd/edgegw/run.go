@@ -8,6 +8,7 @@ import (
 	"os/signal"
 	"runtime"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -17,6 +18,10 @@ import (
 	"github.com/edgegw/edgegw/internal/notify"
 	"github.com/edgegw/edgegw/internal/remote"
 )
+
+// signalEcho is how long a repeat of a stop signal counts as the same one.
+// timeout(1) and some supervisors signal both the process and its group.
+const signalEcho = time.Second
 
 func (c *cli) runCommand() *cobra.Command {
 	var broker string
@@ -66,16 +71,20 @@ func run(ctx context.Context, opts edgegw.Options) error {
 	}()
 	ended := make(chan error, 1)
 	go func() { ended <- errors.Join(gw.Run(ctx), gw.Close()) }()
+	var first os.Signal
+	var stopped time.Time
 	for {
 		select {
 		case err := <-ended:
 			return err
-		case <-stops:
-			if ctx.Err() != nil {
+		case sig := <-stops:
+			if first == nil {
+				first, stopped = sig, time.Now()
+				manager.Stopping()
+				stop()
+			} else if sig != first || time.Since(stopped) > signalEcho {
 				return errors.New("stopped at once by a second signal; a message whose handler was running will come again")
 			}
-			manager.Stopping()
-			stop()
 		}
 	}
 }

@@ -45,7 +45,7 @@ NAME is one of the config's subscriptions that has no exec.`,
 			signal.Ignore(syscall.SIGPIPE)
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
-			context.AfterFunc(ctx, stop) // a second signal ends a write that is stuck
+			context.AfterFunc(ctx, func() { time.AfterFunc(signalEcho, stop) }) // a second signal ends a write that is stuck
 			return c.sub(ctx, gw, args[0], o)
 		}),
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/edgegw/edgegw/hw-test/internal/broker"
 	"github.com/edgegw/edgegw/hw-test/internal/modemsim"
@@ -105,6 +106,8 @@ func TestStopWaitsForHandlers(t *testing.T) {
 	d := api.pull("here")
 	rig.Eventually(t, "the handler", func() bool { return read(g.Dir, "runs") == "0\n" })
 	g.Signal(syscall.SIGTERM)
+	time.Sleep(10 * time.Millisecond) // or the kernel makes one signal of the two
+	g.Signal(syscall.SIGTERM)         // as timeout(1) does
 	write(t, g.Dir, "go", "")
 	rig.Eventually(t, "the exec handler's ack", func() bool { return g.Status().Subscriptions["slow"].Pending == 0 })
 	api.post("/v1/deliveries/"+d.Token+"/ack", "", http.StatusNoContent)
@@ -161,6 +164,8 @@ func TestCommandsFindAGatewayThatHasNoFile(t *testing.T) {
 	b, addr := startBroker(t, broker.Options{})
 	sent := b.Record("#")
 	env := []string{"HOME=" + home}
+	closed := write(t, home, "closed.yaml", configFor(addr)+"data_dir: "+filepath.Join(t.TempDir(), "data"))
+	fails(t, outcome(asUser(t.Context(), user, user, env, binary, "run", "-c", closed)), 1, "permission denied", "run as the user")
 	background(t, asUser(t.Context(), user, user, env, binary, "run", "--broker", "mqtt://"+addr))
 	rig.Eventually(t, "a publish", func() bool {
 		return outcome(asUser(t.Context(), user, user, env, binary, "pub", "-t", "a", "-m", "hello")).Code == 0

@@ -92,11 +92,15 @@ func (c *Clock) at(up time.Duration) (time.Time, bool) {
 		c.memory.Last = start.Add(up).UnixMilli()
 		return start.Add(up), true
 	}
-	floor := time.UnixMilli(c.memory.Last).Add(up)
-	if c.memory.Last == 0 {
-		floor = time.Time{}
+	// The guesses run on from the boot, or a box that never learns the date would stand still.
+	guesses := []time.Time{wall}
+	if c.memory.Last != 0 {
+		guesses = append(guesses, time.UnixMilli(c.memory.Last).Add(up))
 	}
-	return slices.MaxFunc([]time.Time{wall, c.built, floor}, time.Time.Compare), false
+	if wall.Before(c.built) {
+		guesses = append(guesses, c.built.Add(up))
+	}
+	return slices.MaxFunc(guesses, time.Time.Compare), false
 }
 
 // learn records when this boot began. Drift alone is not worth a flash write.

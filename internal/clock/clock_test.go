@@ -67,3 +67,12 @@ func TestAStampFromAWrongFutureStillAges(t *testing.T) {
 		t.Errorf("an hour into the next boot the age is %v", age)
 	}
 }
+
+func TestAGuessedDateRunsOn(t *testing.T) {
+	b := &box{boot: 1, start: time.Unix(0, 0)}
+	c := New(With(t.Context(), b))
+	c.built, b.up = noon, time.Hour
+	if now, trusted := c.Now(); trusted || !now.Equal(noon.Add(time.Hour)) {
+		t.Errorf("it is %v, trusted %v", now, trusted)
+	}
+}

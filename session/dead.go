@@ -185,9 +185,8 @@ func (s *Session) RetryAllDead(ctx context.Context) (retried, skipped int, err e
 func (s *Session) revive(n uint64, d *deadRecord) error {
 	r := d.Message
 	if d.Lane != 0 {
-		m := s.message(&r)
-		if err := check(&m); err != nil {
-			return fmt.Errorf("%w: %w", ErrInvalid, err)
+		if d.Final {
+			return fmt.Errorf("%w: dead letter %d was never fit to send (%s); publish what it should have been, and drop it", ErrForbidden, n, d.Reason)
 		}
 		r.Expiry = 0
 		s.queue(r, s.nextSeq(), store.Table(d.Lane) == tableUrgent, false)

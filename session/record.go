@@ -147,6 +147,8 @@ type deadRecord struct {
 	Reason       string      `msg:"r"`
 	Doubt        bool        `msg:"d,omitempty"`
 	Stamp        clock.Stamp `msg:"s"`
+	// Final marks a message that was never fit to be sent.
+	Final bool `msg:"f,omitempty"`
 }
 
 // keyRecord is when an idempotency or dedupe key was seen.

@@ -485,8 +485,8 @@ func (z *cursorRecord) Msgsize() (s int) {
 func (z *deadRecord) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(6)
-	var zb0001Mask uint8 /* 6 bits */
+	zb0001Len := uint32(7)
+	var zb0001Mask uint8 /* 7 bits */
 	_ = zb0001Mask
 	if z.Lane == 0 {
 		zb0001Len--
@@ -499,6 +499,10 @@ func (z *deadRecord) MarshalMsg(b []byte) (o []byte, err error) {
 	if z.Doubt == false {
 		zb0001Len--
 		zb0001Mask |= 0x10
+	}
+	if z.Final == false {
+		zb0001Len--
+		zb0001Mask |= 0x40
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -536,6 +540,11 @@ func (z *deadRecord) MarshalMsg(b []byte) (o []byte, err error) {
 		if err != nil {
 			err = msgp.WrapError(err, "Stamp")
 			return
+		}
+		if (zb0001Mask & 0x40) == 0 { // if not omitted
+			// string "f"
+			o = append(o, 0xa1, 0x66)
+			o = msgp.AppendBool(o, z.Final)
 		}
 	}
 	return
@@ -595,6 +604,12 @@ func (z *deadRecord) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Stamp")
 				return
 			}
+		case "f":
+			z.Final, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Final")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -609,7 +624,7 @@ func (z *deadRecord) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *deadRecord) Msgsize() (s int) {
-	s = 1 + 2 + z.Message.Msgsize() + 2 + msgp.ByteSize + 2 + msgp.StringPrefixSize + len(z.Subscription) + 2 + msgp.StringPrefixSize + len(z.Reason) + 2 + msgp.BoolSize + 2 + z.Stamp.Msgsize()
+	s = 1 + 2 + z.Message.Msgsize() + 2 + msgp.ByteSize + 2 + msgp.StringPrefixSize + len(z.Subscription) + 2 + msgp.StringPrefixSize + len(z.Reason) + 2 + msgp.BoolSize + 2 + z.Stamp.Msgsize() + 2 + msgp.BoolSize
 	return
 }
 

@@ -168,7 +168,8 @@ func (s *Session) answer(request *record, m Message, local bool) {
 	if err != nil {
 		r := recordOf(&m, QoS1)
 		r.ID, r.Stamp, r.Reply = s.nextSeq(), s.clock.Stamp(), true
-		s.bury(deadRecord{Message: r, Lane: byte(tableUrgent), Reason: "a reply was refused: " + err.Error()})
+		final := !errors.Is(err, ErrFull) || !d.up
+		s.bury(deadRecord{Message: r, Lane: byte(tableUrgent), Final: final, Reason: "a reply was refused: " + err.Error()})
 		return
 	}
 	s.accept(&d)

@@ -278,6 +278,7 @@ func TestOwnersAndTypes(t *testing.T) {
 		pass(time.Second)
 		equal(t, "at the broker", b.cloud.Payloads(), []string{"old", "new", "untyped", "reply"})
 		equal(t, "the refused reply", strings.Contains(b.dead()[1].Reason, `belongs to app "meter"`), true)
+		equal(t, "its retry", errors.Is(b.RetryDead(ctx, b.dead()[1].ID), uplink.ErrForbidden), true)
 	})
 }
 

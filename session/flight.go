@@ -12,8 +12,11 @@ import (
 )
 
 const (
-	// maxWindow bounds the unanswered publishes, whatever the broker allows.
-	maxWindow = 128
+	// maxWindow bounds the unanswered publishes, whatever the broker allows. At QoS 2
+	// it takes that many small readings to fill an NB-IoT link with a 4 s round trip.
+	maxWindow = 256
+	// maxAhead bounds the rows that get a packet ID in advance.
+	maxAhead = 64
 	// maxFlights bounds the rows taken from the lanes: those unanswered, those
 	// with an ID in advance, and those waiting to be tried again.
 	maxFlights = 384
@@ -116,7 +119,7 @@ func (s *Session) nextRow(lane store.Table) (seq uint64, ok bool) {
 
 // mayStart reports whether the schedule and the budget let a row be sent.
 func (s *Session) mayStart(lane store.Table, seq uint64) bool {
-	return lane == tableUrgent || !s.hold && (!s.cfg.Scheduled || seq <= s.totals.Released)
+	return lane == tableUrgent || !s.hold && s.unaffordable == 0 && (!s.cfg.Scheduled || seq <= s.totals.Released)
 }
 
 // assign gives f a packet ID. For QoS 2 that forces a commit.
@@ -150,7 +153,7 @@ func (s *Session) finish(f *flight) {
 	}
 	s.finished = append(s.finished, f)
 	s.landAt = min(s.landAt, s.now+removalPatience*s.landWait(f))
-	if len(s.finished) >= maxWindow {
+	if len(s.finished) >= maxPacketID-maxFlights {
 		s.landAt = s.now
 	}
 }
@@ -227,10 +230,11 @@ func (s *Session) landFlights() {
 
 // assignAhead gives the next window of QoS 2 rows their IDs in a commit that is
 // happening anyway, so that a backlog costs one commit a window and not two. A
-// row that can expire is left out, since an ID exempts it after a restart.
+// row that can expire or has a budget to meet is left out, since an ID exempts it
+// after a restart.
 func (s *Session) assignAhead() {
 	c := s.conn
-	if c.limits.qos < 2 || c.careful || c.scrubbing || s.cfg.MaxRate > 0 {
+	if c.limits.qos < 2 || c.careful || c.scrubbing || s.cfg.MaxRate > 0 || s.cfg.Affords != nil {
 		return
 	}
 	waiting := 0
@@ -241,7 +245,7 @@ func (s *Session) assignAhead() {
 			waiting++
 		}
 	}
-	for ; waiting < c.limits.window; waiting++ {
+	for ; waiting < min(c.limits.window, maxAhead); waiting++ {
 		f := s.take(tableNormal)
 		if f == nil {
 			return

@@ -230,6 +230,7 @@ func (s *Session) advance() {
 	for _, sub := range s.subs {
 		s.dispatch(sub)
 	}
+	s.watchBudget()
 	s.sealDue()
 	s.sweepExpired()
 	if c := s.conn; c != nil {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/edgegw/edgegw/internal/budget"
 	"github.com/edgegw/edgegw/internal/store"
 	"github.com/edgegw/edgegw/internal/wire"
 )
@@ -60,8 +61,7 @@ func (s *Session) launch(f *flight) (more bool) {
 	if f.alone && s.conn.unanswered > 0 {
 		return false
 	}
-	s.send(f)
-	return (!f.alone || !f.sent) && !s.buriedEnough()
+	return s.send(f) && (!f.alone || !f.sent) && !s.buriedEnough()
 }
 
 func (s *Session) waitingUrgent() (n int) {
@@ -98,35 +98,54 @@ func (s *Session) mayPublish() bool {
 	return c.unanswered < window && c.unansweredBytes < maxUnansweredBytes && s.due(c.notBefore)
 }
 
-// send writes f's PUBLISH, or gives the row up if it can never go.
-func (s *Session) send(f *flight) {
-	c := s.conn
-	if f.Released {
+// send writes f's next packet, or gives the row up if it can never go. It reports false
+// if the row has to wait for the budget.
+func (s *Session) send(f *flight) bool {
+	r := &s.conn.row
+	switch {
+	case f.Released:
 		s.release(f)
-		return
-	}
-	r := &c.row
-	if !s.readRow(f, r) {
+	case !s.readRow(f, r):
 		s.discard(f)
-		return
-	}
-	if !f.dup && s.expired(r) {
+	case !f.dup && s.expired(r):
 		s.expire(r, f.lane())
 		s.discard(f)
-		return
-	}
-	objection := c.limits.objection(r)
-	if f.dup && f.qos > c.limits.qos {
-		if f.qos == 2 {
-			objection = "the broker no longer takes QoS 2"
+	default:
+		objection, wait := s.objection(f, r)
+		if wait {
+			return false
+		}
+		if objection != "" {
+			s.refuse(f, objection)
 		} else {
-			s.unassign(f)
+			s.write(f, r)
 		}
 	}
-	if objection != "" {
-		s.refuse(f, objection)
-		return
+	return true
+}
+
+// objection says why f's message can never be sent, or that it cannot be yet.
+func (s *Session) objection(f *flight, r *record) (reason string, wait bool) {
+	limits := &s.conn.limits
+	if f.dup && f.qos > limits.qos {
+		if f.qos == 2 {
+			return "the broker no longer takes QoS 2", false
+		}
+		s.unassign(f)
 	}
+	if reason = limits.objection(r); reason != "" || f.dup || f.lane() == tableUrgent {
+		return reason, false
+	}
+	verdict := s.afford(r.packetSize())
+	if verdict == budget.Never {
+		reason = "larger than the data budget allows in a whole month"
+	}
+	return reason, verdict == budget.NotNow
+}
+
+// write sends f's PUBLISH.
+func (s *Session) write(f *flight, r *record) {
+	c := s.conn
 	if !f.dup {
 		s.chooseQoS(f, r.QoS)
 	}

@@ -15,6 +15,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/edgegw/edgegw/internal/budget"
 	"github.com/edgegw/edgegw/internal/clock"
 	"github.com/edgegw/edgegw/internal/store"
 )
@@ -38,6 +39,9 @@ type Config struct {
 	// Rider returns a small record, or nil, to store with a commit that is
 	// happening anyway. It is called in the Session's loop.
 	Rider func() []byte
+	// Affords, if there is a budget, judges a normal message as budget.Meter does. It is
+	// called in the Session's loop.
+	Affords func(size, underWay, bytesUnderWay int) budget.Verdict
 }
 
 // Session is safe for concurrent use.
@@ -67,15 +71,17 @@ type Session struct {
 	gate       Gate
 	gateWaits  []chan struct{}
 	hold       bool // the budget holds normal messages back
-	activity   Activity
-	emptyWaits []chan struct{}
-	failure    error         // of the last commit
-	retryAt    time.Duration // when to try work of our own again after it
-	repairAt   time.Duration
-	refusals   map[string]string
-	downgraded bool
-	full       bool
-	scratch    []byte
+	// unaffordable is the size of a normal row that the budget has no room for.
+	unaffordable int
+	activity     Activity
+	emptyWaits   []chan struct{}
+	failure      error         // of the last commit
+	retryAt      time.Duration // when to try work of our own again after it
+	repairAt     time.Duration
+	refusals     map[string]string
+	downgraded   bool
+	full         bool
+	scratch      []byte
 }
 
 // mirror is the state that follows from the store. After a failed commit it may

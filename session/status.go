@@ -99,6 +99,9 @@ func (s *Session) warnings() (list []string) {
 	if s.conn != nil && s.conn.needs > 0 {
 		list = append(list, "the store or its disk is full, so messages are being left with the broker")
 	}
+	if s.unaffordable > 0 {
+		list = append(list, "the next message would cut into the data budget's reserve, so normal messages wait")
+	}
 	if s.downgraded {
 		list = append(list, "the broker's maximum QoS is below that of some messages, which go at its level; set message_id to let the cloud drop repeats")
 	}

@@ -71,7 +71,7 @@ func Open(ctx context.Context, opts Options) (*Client, error) {
 	}
 	c.clock.TrustSystem(opts.TrustSystemTime)
 	c.traffic = &traffic{clock: c.clock, nudge: c.wake}
-	if c.session, err = session.Open(db, c.clock, c.settings.session(c.traffic.save)); err != nil {
+	if c.session, err = session.Open(db, c.clock, c.settings.session(c.traffic)); err != nil {
 		return nil, err
 	}
 	usage, err := c.session.Rider(ctx)

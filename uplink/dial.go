@@ -34,10 +34,13 @@ func (r *runner) connect(ctx context.Context) (*connection, error) {
 	if err := r.awaitLink(ctx); err != nil {
 		return nil, err
 	}
-	if err := r.chooseLearner(ctx); err != nil {
+	var network string
+	if link := r.settings.Link; link != nil {
+		network = link.Network()
+	}
+	if err := r.chooseLearner(ctx, network); err != nil {
 		return nil, err
 	}
-	r.saveLearned()
 
 	r.setStage(StageHandlers)
 	r.session.SetGate(session.GateShut)

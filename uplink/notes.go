@@ -34,4 +34,6 @@ type history struct {
 	// many dials it has left.
 	Contact *clock.Stamp `msg:"c,omitempty"`
 	Tries   int          `msg:"t,omitempty"`
+	// Network is the last one in use.
+	Network string `msg:"k,omitempty"`
 }

@@ -11,8 +11,8 @@ import (
 func (z *history) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(8)
-	var zb0001Mask uint8 /* 8 bits */
+	zb0001Len := uint32(9)
+	var zb0001Mask uint16 /* 9 bits */
 	_ = zb0001Mask
 	if z.Failures == 0 {
 		zb0001Len--
@@ -45,6 +45,10 @@ func (z *history) MarshalMsg(b []byte) (o []byte, err error) {
 	if z.Tries == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x80
+	}
+	if z.Network == "" {
+		zb0001Len--
+		zb0001Mask |= 0x100
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -114,6 +118,11 @@ func (z *history) MarshalMsg(b []byte) (o []byte, err error) {
 			// string "t"
 			o = append(o, 0xa1, 0x74)
 			o = msgp.AppendInt(o, z.Tries)
+		}
+		if (zb0001Mask & 0x100) == 0 { // if not omitted
+			// string "k"
+			o = append(o, 0xa1, 0x6b)
+			o = msgp.AppendString(o, z.Network)
 		}
 	}
 	return
@@ -218,6 +227,12 @@ func (z *history) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Tries")
 				return
 			}
+		case "k":
+			z.Network, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Network")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -250,7 +265,7 @@ func (z *history) Msgsize() (s int) {
 	} else {
 		s += z.Contact.Msgsize()
 	}
-	s += 2 + msgp.IntSize
+	s += 2 + msgp.IntSize + 2 + msgp.StringPrefixSize + len(z.Network)
 	return
 }
 

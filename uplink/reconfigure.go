@@ -34,7 +34,7 @@ func (c *Client) Reconfigure(ctx context.Context, opts Options) error {
 		defer c.resume()
 	}
 	// A commit that fails here is made again as soon as the store works.
-	if err := c.session.Reconfigure(context.WithoutCancel(ctx), next.session(c.traffic.save)); err != nil {
+	if err := c.session.Reconfigure(context.WithoutCancel(ctx), next.session(c.traffic)); err != nil {
 		next.Logger.Warn("the new config is in force, and not yet in the store", "error", err)
 	}
 	c.clock.TrustSystem(next.TrustSystemTime)

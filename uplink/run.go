@@ -72,6 +72,10 @@ func (c *Client) Run(ctx context.Context) error {
 		return err
 	}
 	_, _ = r.history.UnmarshalMsg(saved) // there is none before the first failure or window
+	r.settings = c.current()
+	if err := r.chooseLearner(aborted, r.history.Network); err != nil {
+		return err
+	}
 
 	loop, stop := context.WithCancel(aborted)
 	go func() {
@@ -205,10 +209,11 @@ func linkWasDown(err error) bool {
 }
 
 // chooseLearner follows the network in use, and takes up what was learned of it.
-func (r *runner) chooseLearner(ctx context.Context) error {
-	key := learnerKey{config: r.settings.keepalive()}
-	if r.settings.Link != nil {
-		key.network = r.settings.Link.Network()
+func (r *runner) chooseLearner(ctx context.Context, network string) error {
+	key := learnerKey{network, r.settings.keepalive()}
+	if network != r.history.Network {
+		r.history.Network = network
+		r.saveHistory()
 	}
 	if r.learner != nil && key == r.learnerFor {
 		return nil
@@ -218,6 +223,7 @@ func (r *runner) chooseLearner(ctx context.Context) error {
 		return err
 	}
 	r.learner, r.learnerFor, r.redialing = keepalive.New(key.config, saved), key, false
+	r.saveLearned()
 	return nil
 }
 

@@ -116,13 +116,17 @@ func (o *Options) expandMessages(msgs []Message) []Message {
 	return msgs
 }
 
-func (s *settings) session(rider func() []byte) session.Config {
-	return session.Config{
+func (s *settings) session(t *traffic) session.Config {
+	cfg := session.Config{
 		Topics: s.Topics, Subscriptions: s.Subscriptions, Downlink: s.Downlink, Storage: s.Storage,
 		MaxPacketSize: s.Broker.MaxPacketSize, MaxRate: s.Broker.MaxRate, AckTimeout: s.Broker.AckTimeout,
 		Resubscribe: s.Broker.AlwaysResubscribe, Scheduled: s.Schedule.Every > 0, Birth: s.Broker.Birth,
-		Logger: s.Logger, Expand: s.expand, Rider: rider,
+		Logger: s.Logger, Expand: s.expand, Rider: t.save,
 	}
+	if s.Budget.Monthly > 0 {
+		cfg.Affords = t.affords
+	}
+	return cfg
 }
 
 func (s *settings) plan() budget.Plan {

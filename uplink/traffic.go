@@ -74,22 +74,33 @@ func (t *traffic) setPlan(plan budget.Plan) {
 }
 
 func (t *traffic) level() budget.Level {
-	now, _ := t.clock.Now()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.meter.Level(now)
+	return t.meter.Level(t.date())
+}
+
+func (t *traffic) affords(size, underWay, bytesUnderWay int) budget.Verdict {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.meter.Affords(t.date(), size, underWay, bytesUnderWay)
+}
+
+// date is the time to give the meter. It is called with the lock held.
+func (t *traffic) date() time.Time {
+	now, trusted := t.clock.Now()
+	t.meter.SetTrusted(trusted)
+	return now
 }
 
 func (t *traffic) report() budget.Report {
-	now, _ := t.clock.Now()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.meter.Report(now)
+	return t.meter.Report(t.date())
 }
 
 // add is called with the lock held.
 func (t *traffic) add(cause budget.Cause, n int64) {
-	now, _ := t.clock.Now()
+	now := t.date()
 	t.meter.Add(now, cause, n)
 	t.spent += n
 	if level := t.meter.Level(now); level != t.lastLevel || level == budget.Spent {

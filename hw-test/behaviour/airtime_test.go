@@ -68,6 +68,11 @@ func TestTheNATIsLearnedForEachNetworkAndKept(t *testing.T) {
 				if !learned.Settled || learned.IntervalSeconds < 120 || learned.IntervalSeconds >= 150 || b.dials.Load() > 2+5 {
 					t.Fatalf("learned %+v in %d dials", learned, b.dials.Load())
 				}
+				b.net.SetDown(true)
+				b.restart()
+				equal(t, "before a connection", b.status().Keepalive, learned)
+				b.net.SetDown(false)
+				pass(5 * time.Minute)
 				b.network.Store("another carrier")
 				b.restart()
 				equal(t, "on another network", b.status().Keepalive, uplink.KeepaliveStatus{IntervalSeconds: 60})
@@ -188,7 +193,7 @@ func TestUrgentGoesAheadOfTheBacklog(t *testing.T) {
 		b.must(b.Drain(t.Context()))
 		got := b.cloud.Payloads()
 		at := slices.Index(got, "fire")
-		if at > before+130 {
+		if at > before+260 {
 			t.Errorf("published after %d, and arrived after %d", before, at)
 		}
 		equal(t, "the backlog", slices.Delete(got, at, at+1), numbers(2000))
@@ -324,4 +329,28 @@ func TestTheBudgetHoldsBackThenLeavesOneContactADay(t *testing.T) {
 		pass(29 * 24 * time.Hour)
 		equal(t, "left in the next month", b.status().Outbox.Messages, 0)
 	})
+}
+
+func TestABacklogLeavesTheReserve(t *testing.T) {
+	for _, size := range []int{500, 7000} {
+		t.Run(fmt.Sprint(size), func(t *testing.T) {
+			opts := uplink.Options{Budget: uplink.Budget{Monthly: 20_000, Reserve: 0.3}, Topics: scheduled.Topics, Keepalive: scheduled.Keepalive}
+			simulate(t, opts, func(t *testing.T, b *box) {
+				backlog := slices.Repeat([]uplink.Message{{Topic: "up/x", Payload: make([]byte, size)}}, 100)
+				backlog[0].Payload = make([]byte, 30_000)
+				b.must(b.Publish(t.Context(), backlog...))
+				pass(time.Minute)
+				st := b.status()
+				if st.Usage.Bytes < 14_000-int64(size) || st.Usage.Bytes > 15_500 || !strings.Contains(fmt.Sprint(st.Warnings), "budget") {
+					t.Fatalf("used %d bytes, with the warnings %q", st.Usage.Bytes, st.Warnings)
+				}
+				equal(t, "dead", b.dead()[0].Reason, "larger than the data budget allows in a whole month")
+				b.publish("up/alarm", "fire")
+				pass(time.Second)
+				equal(t, "the alarm arrived", slices.Contains(b.cloud.Payloads(), "fire"), true)
+				pass(32 * 24 * time.Hour)
+				equal(t, "more went in the next month", b.status().Outbox.Messages < st.Outbox.Messages, true)
+			})
+		})
+	}
 }

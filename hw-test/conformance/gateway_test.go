@@ -60,7 +60,7 @@ func BenchmarkDrain(b *testing.B) {
 func drain(b *testing.B, m module, qos string, backlog []string) {
 	pki := programs.NewPKI(b)
 	// With mosquitto's own limit of 20, the broker would set the pace.
-	mosquitto := programs.StartMosquitto(b, programs.MosquittoOptions{TLS: pki, Config: []string{"max_inflight_messages 128"}})
+	mosquitto := programs.StartMosquitto(b, programs.MosquittoOptions{TLS: pki, Config: []string{"max_inflight_messages 256"}})
 	cloud := programs.Connect(b, mosquitto.Addr, readings.Topic)
 	cell := sim.Start(b, sim.Config{Model: m.model, Timing: slowCell(), Faults: sim.Faults{NoCoverage: true}})
 	g := programs.StartGateway(b, fmt.Sprintf("broker: {url: \"mqtts://%s\", tls: {ca_file: %q}}\nmodem: {port: %q}\n", mosquitto.TLSAddr, pki.CAFile, cell.Port()))

@@ -32,6 +32,7 @@ type Client struct {
 	session *session.Session
 	clock   *clock.Clock
 	traffic *traffic
+	pulse   pulse
 	// nudge makes Run look again at everything that it waits for.
 	nudge chan struct{}
 	// reconfiguring admits one Reconfigure at a time.

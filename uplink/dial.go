@@ -45,9 +45,12 @@ func (r *runner) connect(ctx context.Context) (*connection, error) {
 	r.setStage(StageHandlers)
 	r.session.SetGate(session.GateShut)
 	defer r.session.SetGate(session.GateOpen)
+	// The session bounds this by each delivery's timeout, which may be an earlier config's.
+	r.pulse.excuse()
 	if err := r.session.WaitHandlers(ctx); err != nil {
 		return nil, err
 	}
+	r.pulse.expect(0)
 	r.session.SetGate(session.GateLocal)
 	if r.pace(ctx); !r.wanted() {
 		return nil, nil
@@ -61,6 +64,7 @@ func (r *runner) connect(ctx context.Context) (*connection, error) {
 	c := newConnection(raw, r.history.Failures)
 	handshake, cancel := context.WithTimeout(ctx, handshakePatience*r.settings.Broker.ConnectTimeout)
 	defer cancel()
+	r.pulse.expect(handshakePatience * r.settings.Broker.ConnectTimeout)
 	disarm := context.AfterFunc(handshake, func() { _ = raw.Close() })
 	if err = r.secure(handshake, c); err == nil {
 		err = r.login(handshake, c)
@@ -84,6 +88,7 @@ func (r *runner) awaitLink(ctx context.Context) error {
 	r.setStage(StageLink)
 	for {
 		began := r.clock.Uptime()
+		r.pulse.expect(linkWait + timeWait)
 		round, cancel := context.WithTimeout(ctx, linkWait)
 		err := link.Ready(round)
 		cancel()
@@ -102,6 +107,7 @@ func (r *runner) awaitLink(ctx context.Context) error {
 func (r *runner) dial(ctx context.Context) (*meteredConn, error) {
 	s := r.settings
 	r.setStage(StageTCP)
+	r.pulse.expect(s.Broker.ConnectTimeout)
 	ctx, cancel := context.WithTimeout(ctx, s.Broker.ConnectTimeout)
 	defer cancel()
 	dial := hostDialer(s.Broker.AckTimeout).DialContext

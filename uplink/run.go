@@ -98,8 +98,10 @@ func (c *Client) Run(ctx context.Context) error {
 }
 
 func (r *runner) loop(ctx context.Context) {
+	defer r.pulse.excuse()
 	r.session.SetGate(session.GateOpen)
 	for ctx.Err() == nil {
+		r.pulse.expect(0)
 		next := r.pace(ctx)
 		dialAt := r.nextDial()
 		r.setWaiting(dialAt)
@@ -119,6 +121,7 @@ func (r *runner) loop(ctx context.Context) {
 
 // sleep waits for the uptime next, for either channel, or for a change.
 func (r *runner) sleep(a, b <-chan struct{}, next time.Duration) {
+	r.pulse.expect(clock.Nap)
 	r.timer.Reset(r.clock.Until(next))
 	select {
 	case <-a:

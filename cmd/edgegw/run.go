@@ -16,6 +16,7 @@ import (
 	"github.com/edgegw/edgegw/internal/buildinfo"
 	"github.com/edgegw/edgegw/internal/config"
 	"github.com/edgegw/edgegw/internal/notify"
+	"github.com/edgegw/edgegw/internal/private"
 	"github.com/edgegw/edgegw/internal/remote"
 )
 
@@ -54,9 +55,12 @@ func run(ctx context.Context, opts edgegw.Options) error {
 	if err != nil {
 		return err
 	}
-	// Any answer from the store is progress. A restart would cure neither a lost
-	// link nor a full disk.
-	manager := notify.Ready(func(ctx context.Context) { _, _ = gw.Client().Status(ctx) })
+	// Any answer from the store is progress, and so is a connection loop that keeps
+	// trying. A restart would cure neither a lost link nor a full disk.
+	manager := notify.Ready(func(ctx context.Context) bool {
+		_, _ = gw.Client().Status(ctx)
+		return !gw.Client().Stuck(private.Key{})
+	})
 	defer manager.Close()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()

@@ -22,8 +22,8 @@ type Manager struct {
 }
 
 // Ready says that the gateway serves. Until Close, the watchdog is fed each time that
-// probe returns before its context ends.
-func Ready(probe func(ctx context.Context)) *Manager {
+// probe returns true before its context ends.
+func Ready(probe func(ctx context.Context) bool) *Manager {
 	ctx, stop := context.WithCancel(context.Background())
 	m := &Manager{stop: stop}
 	send(daemon.SdNotifyReady)
@@ -33,12 +33,12 @@ func Ready(probe func(ctx context.Context)) *Manager {
 	return m
 }
 
-func feed(ctx context.Context, timeout time.Duration, probe func(ctx context.Context)) {
+func feed(ctx context.Context, timeout time.Duration, probe func(ctx context.Context) bool) {
 	tick := time.NewTicker(timeout / feeds)
 	defer tick.Stop()
 	for ctx.Err() == nil {
 		limited, cancel := context.WithTimeout(ctx, timeout)
-		if probe(limited); limited.Err() == nil {
+		if probe(limited) && limited.Err() == nil {
 			send(daemon.SdNotifyWatchdog)
 		}
 		cancel()

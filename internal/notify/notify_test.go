@@ -29,18 +29,25 @@ func TestWatchdogFollowsProgress(t *testing.T) {
 	}
 
 	answers, missed := make(chan struct{}), make(chan struct{}, 100)
-	m := Ready(func(ctx context.Context) {
+	probes := 0
+	m := Ready(func(ctx context.Context) bool {
+		if probes++; probes == 1 { // one says no at once, and the others say yes too late
+			missed <- struct{}{}
+			return false
+		}
 		select {
 		case <-answers:
 		case <-ctx.Done():
 			missed <- struct{}{}
 		}
+		return true
 	})
 	defer m.Close()
 	expect("READY=1")
 	<-missed
 	<-missed
-	// A feed for either of those probes would come before this.
+	<-missed
+	// A feed for any of those probes would come before this.
 	m.Reload(func() { expect("RELOADING=1\nMONOTONIC_USEC=") })
 	expect("READY=1")
 	m.Stopping()

@@ -30,6 +30,7 @@ type Clock struct {
 	source Source
 	boot   uint64
 	built  time.Time
+	began  time.Duration // the boot may be older than the build, but this process is not
 
 	mu          sync.Mutex
 	trustSystem bool
@@ -44,7 +45,7 @@ func New(ctx context.Context) *Clock {
 	if s, ok := ctx.Value(sourceKey{}).(Source); ok {
 		return &Clock{source: s, boot: s.Boot()}
 	}
-	return &Clock{source: kernel{}, boot: kernel{}.Boot(), built: buildDate()}
+	return &Clock{source: kernel{}, boot: kernel{}.Boot(), built: buildDate(), began: kernel{}.Uptime()}
 }
 
 // Uptime is the time since boot, suspends included.
@@ -92,13 +93,13 @@ func (c *Clock) at(up time.Duration) (time.Time, bool) {
 		c.memory.Last = start.Add(up).UnixMilli()
 		return start.Add(up), true
 	}
-	// The guesses run on from the boot, or a box that never learns the date would stand still.
+	// The guesses run on, or a box that never learns the date would stand still.
 	guesses := []time.Time{wall}
 	if c.memory.Last != 0 {
 		guesses = append(guesses, time.UnixMilli(c.memory.Last).Add(up))
 	}
 	if wall.Before(c.built) {
-		guesses = append(guesses, c.built.Add(up))
+		guesses = append(guesses, c.built.Add(up-c.began))
 	}
 	return slices.MaxFunc(guesses, time.Time.Compare), false
 }

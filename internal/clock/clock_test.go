@@ -71,7 +71,7 @@ func TestAStampFromAWrongFutureStillAges(t *testing.T) {
 func TestAGuessedDateRunsOn(t *testing.T) {
 	b := &box{boot: 1, start: time.Unix(0, 0)}
 	c := New(With(t.Context(), b))
-	c.built, b.up = noon, time.Hour
+	c.built, c.began, b.up = noon, 100*time.Hour, 101*time.Hour
 	if now, trusted := c.Now(); trusted || !now.Equal(noon.Add(time.Hour)) {
 		t.Errorf("it is %v, trusted %v", now, trusted)
 	}

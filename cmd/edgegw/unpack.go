@@ -10,6 +10,7 @@ import (
 	"os/signal"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -101,7 +102,7 @@ func (c *cli) republish(ctx context.Context, broker string, opts unpack.Options)
 
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, os.Interrupt)
 	defer stop()
-	context.AfterFunc(ctx, stop) // so that a second signal kills
+	context.AfterFunc(ctx, func() { time.AfterFunc(signalEcho, stop) }) // so that a second signal kills
 	return unpack.Run(ctx, opts)
 }
 

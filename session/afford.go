@@ -1,9 +1,13 @@
 package session
 
 import (
+	"time"
+
 	"github.com/edgegw/edgegw/internal/budget"
-	"github.com/edgegw/edgegw/internal/clock"
 )
+
+// budgetPoll is how often a held lane looks for a new period.
+const budgetPoll = 10 * time.Minute
 
 // afford judges the first transmission of a normal row. One that does not fit waits for
 // the answers to those before it, which make the count exact, and then holds the lane.
@@ -15,7 +19,7 @@ func (s *Session) afford(size int) budget.Verdict {
 	verdict := s.cfg.Affords(size, c.unanswered, c.unansweredBytes)
 	if verdict == budget.NotNow && c.unanswered == 0 {
 		s.unaffordable = size
-		s.wake(s.now + clock.Nap)
+		s.wake(s.now + budgetPoll)
 	}
 	return verdict
 }
@@ -26,7 +30,7 @@ func (s *Session) watchBudget() {
 		return
 	}
 	if s.cfg.Affords != nil && s.cfg.Affords(s.unaffordable, 0, 0) == budget.NotNow {
-		s.wake(s.now + clock.Nap)
+		s.wake(s.now + budgetPoll)
 	} else {
 		s.unaffordable = 0
 	}

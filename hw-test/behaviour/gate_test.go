@@ -63,7 +63,7 @@ func TestAHandlerThatIgnoresItsTimeoutReleasesTheGateAndKeepsItsTurn(t *testing.
 		equal(t, "connected", b.status().Connected, true)
 		equal(t, "other deliveries", len(other())+int(calls.Load()), 1)
 		close(stuck)
-		pass(0)
+		pass(100 * time.Millisecond)
 		equal(t, "why", strings.Contains(b.status().Subscriptions["valve"].LastError, "timed out"), true)
 		pass(time.Minute)
 		equal(t, "the retry", other(), []string{"a"})

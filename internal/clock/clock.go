@@ -45,7 +45,8 @@ func New(ctx context.Context) *Clock {
 	if s, ok := ctx.Value(sourceKey{}).(Source); ok {
 		return &Clock{source: s, boot: s.Boot()}
 	}
-	return &Clock{source: kernel{}, boot: kernel{}.Boot(), built: buildDate(), began: kernel{}.Uptime()}
+	k := newKernel()
+	return &Clock{source: k, boot: k.Boot(), built: buildDate(), began: k.Uptime()}
 }
 
 // Uptime is the time since boot, suspends included.

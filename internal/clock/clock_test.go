@@ -76,3 +76,17 @@ func TestAGuessedDateRunsOn(t *testing.T) {
 		t.Errorf("it is %v, trusted %v", now, trusted)
 	}
 }
+
+func TestUptimeFollowsTheBootClock(t *testing.T) {
+	_, began := thisBoot()
+	before := bootClock() - began
+	k := newKernel()
+	last := k.Uptime()
+	for range 100_000 {
+		up := k.Uptime()
+		if up < last || up > bootClock()-began || up < before-time.Minute {
+			t.Fatalf("%v after %v, and the boot clock said %v before", up, last, before)
+		}
+		last = up
+	}
+}

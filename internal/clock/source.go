@@ -34,7 +34,19 @@ func With(ctx context.Context, s Source) context.Context {
 	return context.WithValue(ctx, sourceKey{}, s)
 }
 
-type kernel struct{}
+// bootClockEvery is how long a suspend may go unnoticed.
+const bootClockEvery = 10 * time.Millisecond
+
+// kernel keeps uptime as an offset from Go's monotonic clock, which needs no system
+// call. Only a suspend changes the offset.
+type kernel struct {
+	origin time.Time
+
+	mu             sync.Mutex
+	offset, readAt time.Duration
+}
+
+func newKernel() *kernel { return &kernel{origin: time.Now(), readAt: -bootClockEvery} }
 
 // thisBoot returns the boot's ID, and the reading of the boot clock at which it began.
 var thisBoot = sync.OnceValues(func() (uint64, time.Duration) {
@@ -48,16 +60,25 @@ var thisBoot = sync.OnceValues(func() (uint64, time.Duration) {
 	return h.Sum64(), 0
 })
 
-func (kernel) Wall() time.Time { return time.Now().Round(0) }
+func (*kernel) Wall() time.Time { return time.Now().Round(0) }
 
-func (kernel) Boot() uint64 {
+func (*kernel) Boot() uint64 {
 	id, _ := thisBoot()
 	return id
 }
 
-func (kernel) Uptime() time.Duration {
-	_, began := thisBoot()
-	return bootClock() - began
+func (k *kernel) Uptime() time.Duration {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	now := time.Since(k.origin)
+	if now-k.readAt >= bootClockEvery {
+		_, began := thisBoot()
+		up := bootClock() - began
+		// Read in this order the offset is never too large, so it need never go back.
+		now = time.Since(k.origin)
+		k.offset, k.readAt = max(k.offset, up-now), now
+	}
+	return now + k.offset
 }
 
 func bootClock() time.Duration {
@@ -66,12 +87,12 @@ func bootClock() time.Duration {
 	return time.Duration(ts.Nano())
 }
 
-func (kernel) Synced() bool {
+func (*kernel) Synced() bool {
 	state, err := unix.Adjtimex(&unix.Timex{})
 	return err == nil && state != unix.TIME_ERROR
 }
 
-func (kernel) SetWall(t time.Time) error {
+func (*kernel) SetWall(t time.Time) error {
 	tv := unix.NsecToTimeval(t.UnixNano())
 	return unix.Settimeofday(&tv)
 }

@@ -338,3 +338,23 @@ func (b *box) emptyTable(table store.Table) {
 		return nil
 	}).Wait())
 }
+
+func TestRetainedMessageThatIsReplacedInFlight(t *testing.T) {
+	simulate(t, func(b *box) {
+		p := b.connect("p")
+		set := func(payload string) {
+			m := retained("l/a", payload)
+			m.QoS = 2
+			p.publish(m)
+		}
+		set("old")
+		s := b.connect("s", lasting(day)).on("l/a", 2)
+		first := s.gets("old")
+		s.drop()
+		set("new")
+		s = b.connect("s", lasting(day))
+		b.equal("PUBREL", expect[*packets.Pubrel](s).PacketID, first.PacketID)
+		s.gets("new")
+		s.quiet()
+	})
+}

@@ -165,7 +165,9 @@ func (b *broker) resend(tx *session.Tx, cl *client, f *flight) bool {
 func (cl *client) recall(tx *session.Tx, f *flight) (outgoing, bool) {
 	if f.Retained != "" {
 		e, ok := tx.Unpack(tx.Store().Get(tableRetained, []byte(f.Retained)))
-		return outgoing{&e.Message, f.qos, true, f.flightRecord}, ok
+		// One that has replaced it is in the feed as well, and must not come twice.
+		row, _ := tx.Next(cl.feed, e.Seq)
+		return outgoing{&e.Message, f.qos, true, f.flightRecord}, ok && row.Seq != e.Seq
 	}
 	e, ok := tx.Next(cl.feed, f.Seq)
 	_, retain := cl.untag(&e)

@@ -43,6 +43,8 @@ type conn struct {
 	maxPacket int64
 	// needs is the size of a packet that found no room in the outlet.
 	needs int
+	// spilled says that its clean session's queue has overflowed to flash.
+	spilled bool
 	// staged is written once the commit has succeeded.
 	staged  []byte
 	touched bool
@@ -125,6 +127,10 @@ func (c *conn) greet() error {
 		return err
 	}
 	c.keepalive = time.Duration(p.KeepAlive) * time.Second
+	if tcp, ok := c.out.socket.(*net.TCPConn); ok {
+		// Go's TCP probes would end a sensor that sleeps for minutes within its keepalive.
+		_ = tcp.SetKeepAlive(c.keepalive == 0) // it fails only once the socket is closed
+	}
 	return c.server.submit(func(tx *session.Tx) { c.server.broker.connect(tx, c, p) }).Wait()
 }
 

@@ -19,6 +19,8 @@ type Port interface {
 	// in the commit that stores it. It returns the feeds to keep it for, and whether
 	// anyone took it, with or without a feed. m's slices are valid only for the call.
 	Route(tx *Tx, m *Message) (targets []FeedTarget, taken bool)
+	// NeedsRoom reports whether a local publish must find room in the store before it is routed.
+	NeedsRoom(tx *Tx, m *Message) bool
 	// Tick is called after the operations of a commit, for work that has fallen due.
 	Tick(tx *Tx)
 	// Send is called last in a commit, when nothing more will be routed.
@@ -97,6 +99,15 @@ func (s *Session) stamped(m *Message) record {
 	r := recordOf(m, QoS1)
 	r.ID, r.Stamp = s.totals.Seq, s.clock.Stamp()
 	return r
+}
+
+// portNeedsRoom lets a message that only passes between connected clients get by a
+// full outbox. One that goes up needs room anyway, and is not worth the question.
+func (s *Session) portNeedsRoom(d *draft) bool {
+	if s.port == nil {
+		return false
+	}
+	return d.up || s.port.NeedsRoom(&Tx{s}, new(d.content()))
 }
 
 func (s *Session) askPort(r *record) (targets []target, taken bool) {

@@ -140,7 +140,7 @@ func (s *Session) cost(d *draft) (size int64) {
 	if d.up {
 		size += one
 	}
-	if s.port != nil || len(s.matching(d.Topic, true)) > 0 {
+	if s.portNeedsRoom(d) || len(s.matching(d.Topic, true)) > 0 {
 		size += one
 	}
 	return size

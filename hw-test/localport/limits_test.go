@@ -101,6 +101,7 @@ func TestBadInputCostsOneConnection(t *testing.T) {
 		"no filters":          {connect + "\x82\x03\x00\x01\x00", "\xe0\x01\x82"},
 		"subscription ID":     {connect + "\x82\x09\x00\x01\x02\x0b\x01\x00\x01a\x00", "\xe0\x01\xa1"},
 		"old: QoS 3":          {oldConnect + "\x36\x08\x00\x04up/a\x00\x01", oldConnack},
+		"old: wildcard":       {oldConnect + "\x30\x06\x00\x04up/#", oldConnack},
 		"old: packet ID 0":    {oldConnect + "\x32\x08\x00\x04up/a\x00\x00", oldConnack},
 		"old: refused, QoS 1": {oldConnect + "\x32\x05\x00\x01x\x00\x01" + "\x32\x08\x00\x04up/a\x00\x02", oldConnack},
 	} {
@@ -134,7 +135,7 @@ func TestFullStoreGivesNoFalseAck(t *testing.T) {
 		b.equal("answer in MQTT 3.1.1", old.rest(), oldConnack)
 		b.equal("outbox", b.status().Outbox.Messages, accepted)
 		b.equal("some fitted", accepted > 5, true)
-	}, func(b *box) { b.up.Storage.MaxSize = 1 << 20 })
+	}, smallStore)
 }
 
 func (b *box) burst(from, to, size int, qos uplink.QoS) {

@@ -103,6 +103,8 @@ func (d dialect) decode(first byte, body []byte) (wire.Packet, error) {
 		old.Qos = first >> 1 & 3
 		if err = old.Unpack(bytes.NewReader(body)); err == nil && (old.Qos > 2 || old.Qos > 0 && old.MessageID == 0) {
 			err = fmt.Errorf("QoS %d with packet ID %d", old.Qos, old.MessageID)
+		} else if err == nil && strings.ContainsAny(old.TopicName, "+#") {
+			err = fmt.Errorf("topic %.80q", old.TopicName)
 		}
 		p.Content = &packets.Publish{
 			Topic: old.TopicName, Payload: old.Payload, PacketID: old.MessageID, QoS: old.Qos,

@@ -52,11 +52,16 @@ func (it item) cost() (own, pooled int) {
 	return n, n
 }
 
+// fits reports whether cl's queue has room for size bytes more. It may grow only while
+// it is smaller than what is left of the pool, so slow clients leave some to the others.
+func (b *broker) fits(cl *client, size int) bool {
+	return cl.queued+size <= ownQueue || cl.queued < queuePool-b.queued && (cl.queued == 0 || cl.queued+size <= maxQueue)
+}
+
 // push adds it to cl's queue, if there is room.
 func (b *broker) push(cl *client, it item) bool {
 	own, pooled := it.cost()
-	pastOwn := cl.queued+own > ownQueue
-	if pastOwn && (cl.queued > 0 && cl.queued+own > maxQueue || b.queued >= queuePool) {
+	if !b.fits(cl, own) {
 		return false
 	}
 	if it.message != nil {
@@ -94,6 +99,24 @@ func (b *broker) park(cl *client) {
 	}
 }
 
+// inMemory reports whether cl's next message at QoS 1 or 2 may wait in its queue.
+func (cl *client) inMemory(tx *session.Tx) bool {
+	pending, _ := tx.Backlog(cl.feed)
+	return cl.Expiry == 0 && cl.conn != nil && pending == 0
+}
+
+// NeedsRoom reports whether Route would put m in a feed. Retained messages have a
+// limit of their own, and so count only on a full disk.
+func (b *broker) NeedsRoom(tx *session.Tx, m *session.Message) bool {
+	size := itemSize + sizeOf(m)
+	for cl := range b.subscribers {
+		if qos, _, _ := cl.wants(m, cl == b.publisher); qos > 0 && (!cl.inMemory(tx) || !b.fits(cl, size)) {
+			return true
+		}
+	}
+	return m.Retain && len(m.Payload) > 0 && !tx.Store().Room(int64(size))
+}
+
 // Route retains m if it asks for that, and puts it before the clients that subscribe to it.
 func (b *broker) Route(tx *session.Tx, m *session.Message) (targets []session.FeedTarget, taken bool) {
 	publisher := b.publisher
@@ -106,7 +129,7 @@ func (b *broker) Route(tx *session.Tx, m *session.Message) (targets []session.Fe
 			continue
 		}
 		taken = true
-		if qos == 0 || cl.feed == 0 {
+		if qos == 0 || cl.inMemory(tx) {
 			if copied == nil {
 				copied = &shared{Message: *m, at: tx.Now()}
 				copied.Payload, copied.CorrelationData = slices.Clone(m.Payload), slices.Clone(m.CorrelationData)
@@ -119,9 +142,11 @@ func (b *broker) Route(tx *session.Tx, m *session.Message) (targets []session.Fe
 				b.log.Warn("a local MQTT client reads too slowly, and misses QoS 0 messages", "client", cl.ID)
 				continue
 			}
-			// A burst overflows to flash for the rest of the connection.
-			cl.feed = tx.NewFeed(feedName(cl.ID))
-			cl.save(tx)
+			// A burst overflows to flash until the client has caught up.
+			if cl.conn.spilled = true; cl.feed == 0 {
+				cl.feed = tx.NewFeed(feedName(cl.ID))
+				cl.save(tx)
+			}
 		}
 		targets = append(targets, session.FeedTarget{Feed: cl.feed, Tag: tagOf(qos, retain)})
 	}
@@ -133,7 +158,7 @@ func (b *broker) shed(tx *session.Tx) {
 	var worst *client
 	var total, most float64
 	for cl := range b.subscribers {
-		if cl.Expiry > 0 || cl.conn == nil {
+		if cl.conn == nil || !cl.conn.spilled {
 			continue
 		}
 		n, share := tx.Backlog(cl.feed)

@@ -11,6 +11,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/edgegw/edgegw/internal/private"
 	"github.com/edgegw/edgegw/internal/store"
 	"github.com/edgegw/edgegw/internal/topic"
 )
@@ -65,6 +66,12 @@ func (s *Session) publish(msgs []Message) error {
 func (s *Session) draft(m *Message, reply bool) (draft, error) {
 	if err := check(m); err != nil {
 		return draft{}, fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	// No Local would not stop a retained one, which comes back at the next SUBSCRIBE.
+	if slices.ContainsFunc(s.cfg.Subscriptions, func(sub Subscription) bool {
+		return sub.Name == private.RemoteConfig && topic.Match(sub.Filter, m.Topic)
+	}) {
+		return draft{}, fmt.Errorf("%w: %q is remote_config.topic, where nothing on the box may publish; use another topic", ErrForbidden, m.Topic)
 	}
 	rule := &anyTopic
 	if i := slices.IndexFunc(s.cfg.Topics, func(t Topic) bool { return topic.Match(t.Filter, m.Topic) }); i >= 0 {

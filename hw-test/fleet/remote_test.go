@@ -330,3 +330,14 @@ func TestRetainedConfigOnMosquitto(t *testing.T) {
 		t.Errorf("got %+v, and %d more trials", got, other.Connects()-connects)
 	}
 }
+
+func TestNothingOnTheBoxPublishesAConfig(t *testing.T) {
+	t.Parallel()
+	m := startManaged(t, "1h", "")
+	if got := m.Try("", "pub", "-t", "config/gw", "-r", "-m", "{}"); got.Code != 1 || !strings.Contains(got.Stderr, "remote_config.topic") {
+		t.Errorf("got %+v", got)
+	}
+	if !m.allows("config/gw/other") {
+		t.Error("a topic beside it is refused too")
+	}
+}

@@ -8,3 +8,7 @@ type Key struct{ _ struct{} }
 
 // ErrCrash, returned by a handler, leaves its delivery as a power cut would.
 var ErrCrash = errors.New("simulated crash")
+
+// RemoteConfig names the subscription on which configs wait for their turn. Nothing
+// on the box may publish what it would take.
+const RemoteConfig = "edgegw.remote_config"

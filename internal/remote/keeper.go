@@ -7,11 +7,9 @@ import (
 	"sync"
 
 	"github.com/edgegw/edgegw/internal/config"
+	"github.com/edgegw/edgegw/internal/private"
 	"github.com/edgegw/edgegw/uplink"
 )
-
-// subscriptionName is the cursor on which configs wait for their turn.
-const subscriptionName = "edgegw.remote_config"
 
 // Keeper knows which remote config belongs over the local file. Its zero value is
 // ready, and it is safe for concurrent use.
@@ -31,7 +29,7 @@ func Subscriptions(cfg *config.Config) []uplink.Subscription {
 		return nil
 	}
 	// A repeat does no harm, so QoS 2 would only cost two more packets.
-	return []uplink.Subscription{{Name: subscriptionName, Filter: cfg.RemoteConfig.Topic, QoS: uplink.QoS1, DedupeKey: "property:id"}}
+	return []uplink.Subscription{{Name: private.RemoteConfig, Filter: cfg.RemoteConfig.Topic, QoS: uplink.QoS1, DedupeKey: "property:id"}}
 }
 
 // Load returns the effective config, and writes nothing. Only the local file can

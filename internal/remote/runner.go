@@ -79,7 +79,7 @@ func (r *Runner) receive(ctx context.Context) error {
 	if err := r.Client.Trial(ctx, private.Key{}, false); err != nil {
 		return err
 	}
-	d, err := r.Client.Pull(ctx, subscriptionName)
+	d, err := r.Client.Pull(ctx, private.RemoteConfig)
 	if err != nil {
 		return err
 	}
@@ -125,7 +125,7 @@ func (r *Runner) consider(m uplink.Message, status uplink.Status) bool {
 		next := s
 		next.Trial = &trial{Text: m.Payload, Asker: to, Rounds: 1}
 		for name, sub := range status.Subscriptions {
-			if !sub.Subscribed && name != subscriptionName {
+			if !sub.Subscribed && name != private.RemoteConfig {
 				next.Trial.Excused = append(next.Trial.Excused, name)
 			}
 		}

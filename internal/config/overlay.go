@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"slices"
 	"strings"
 )
 
@@ -18,6 +19,8 @@ const (
 type localValue struct {
 	key   string
 	value reflect.Value
+	// secret says that check --print would hide some of it.
+	secret bool
 }
 
 // layOver reads YAML from a source that is trusted less than the local file.
@@ -36,7 +39,7 @@ func (l *loader) layOver(data []byte, vetted bool) error {
 	local.unexpanded = maps.Clone(c.unexpanded)
 	values := map[string]localValue{}
 	l.eachLocalOnly(func(key, identity string, v reflect.Value) {
-		values[identity] = localValue{key, reflect.ValueOf(v.Interface())}
+		values[identity] = localValue{key, reflect.ValueOf(v.Interface()), c.hides(key, v)}
 	})
 
 	l.overlay = true
@@ -53,8 +56,8 @@ func (l *loader) layOver(data []byte, vetted bool) error {
 		if !ok {
 			kept.value = reflect.Zero(v.Type())
 		}
-		// Were the right PIN let pass, the answers would tell it.
-		differs := !reflect.DeepEqual(v.Interface(), kept.value.Interface()) || v.Type() == reflect.TypeFor[Secret]()
+		// Were the right guess at a secret let pass, the answers would tell it.
+		differs := kept.secret || !reflect.DeepEqual(v.Interface(), kept.value.Interface())
 		if differs && l.overlaid(key) && !vetted {
 			l.fault(key, "only the local file may set this; leave the key out to keep its value")
 		}
@@ -74,6 +77,24 @@ func (l *loader) layOver(data []byte, vetted bool) error {
 	}
 	c.Overlay = data
 	return nil
+}
+
+// hides reports whether the value of a local-only key has a secret in it.
+func (c *Config) hides(key string, v reflect.Value) bool {
+	for from := range c.unexpanded {
+		if strings.HasPrefix(from, key+"[") {
+			return true
+		}
+	}
+	switch value := v.Interface().(type) {
+	case Secret:
+		return true
+	case []App:
+		return slices.ContainsFunc(value, func(a App) bool { return a.Password != "" })
+	case []string:
+		return slices.ContainsFunc(value, atSecret.MatchString)
+	}
+	return false
 }
 
 func (l *loader) overlaid(key string) bool { return l.where[key].File == overlayName }

@@ -70,6 +70,7 @@ func (l *loader) keepInReach(local *Config) {
 	atMost("reconnect.min", c.Reconnect.Min, local.Reconnect.Min)
 	atMost("reconnect.max", c.Reconnect.Max, local.Reconnect.Max)
 	atMost("schedule.every", valueOf(c.Schedule).Every, valueOf(local.Schedule).Every)
+	atMost("keepalive.max", c.longestSilence(), local.longestSilence())
 
 	m, was := valueOf(c.Modem), valueOf(local.Modem)
 	const stored = "the module stores this, so a rollback needs a value to go back to; only the local file may start to set it"
@@ -82,6 +83,18 @@ func (l *loader) keepInReach(local *Config) {
 	if m.PSM != nil && was.PSM == nil && len(m.WakeCommand) == 0 && m.Model != "bc660k" {
 		l.fault("modem.psm", "only the local file may turn it on for a module that has no wake_command")
 	}
+}
+
+// longestSilence is how long a connection that the carrier has forgotten can go
+// unnoticed. One that is closed between windows needs no pings.
+func (c *Config) longestSilence() Duration {
+	switch {
+	case valueOf(c.Schedule).Connection == "close":
+		return 0
+	case c.Keepalive.Max == 0:
+		return Never
+	}
+	return max(c.Keepalive.Min, c.Keepalive.Max)
 }
 
 // keepLoginHome refuses to send the local file's login to a broker that the file does not name.

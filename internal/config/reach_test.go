@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -87,6 +88,9 @@ func TestOverlayThatIsRefused(t *testing.T) {
 		"broker: {max_packet_size: 128B}":                   "broker.max_packet_size",
 		"broker: {ack_timeout: 1ms}":                        "broker.ack_timeout",
 		"schedule: {every: 365d, connection: close}":        "schedule.every",
+		"keepalive: {max: 0}":                               "keepalive.max",
+		"keepalive: {max: never}":                           "keepalive.max",
+		"keepalive: {min: 30d}":                             "keepalive.max",
 		"reconnect: {min: 30d}":                             "reconnect.min",
 		"broker: {url: 'mqtts://127.0.0.2', username: u}":   "broker.password",
 		"broker: {url: 'mqtt://127.0.0.1', password: p}":    "broker.username",
@@ -130,5 +134,43 @@ func TestFileWinsOverVettedOverlay(t *testing.T) {
 	src.Vetted = true
 	if m := mustLoad(t, src).Modem; m.RAT != "lte-m" || !slices.Equal(m.PowerCycleCommand, Command{"cat"}) {
 		t.Errorf("got %s, %v", m.RAT, m.PowerCycleCommand)
+	}
+}
+
+func TestOverlayMayStopPingsBetweenWindows(t *testing.T) {
+	mustLoad(t, overFieldBox(t, "{keepalive: {max: 0}, schedule: {every: 6h, connection: close}}"))
+}
+
+func TestOverlayCannotTestAGuessAtASecret(t *testing.T) {
+	t.Setenv("TOKEN", "1234")
+	for _, secret := range []string{
+		"modem: {port: tty, pin: '1234'}",
+		"modem: {port: tty, init: [AT+CPIN=1234]}",
+		"modem: {port: tty, init: ['AT+X=${TOKEN}']}",
+		"apps: [{name: a, password: '1234'}]",
+		"subscriptions: [{name: a, filter: a, exec: [cat, '${TOKEN}']}]",
+	} {
+		answer := func(guess string) string {
+			src := save(t, "broker: {url: 'mqtt://127.0.0.1'}\n"+secret)
+			src.Overlay = []byte(strings.NewReplacer("1234", guess, "${TOKEN}", guess).Replace(secret))
+			_, err := Load(src)
+			return fmt.Sprint(err)
+		}
+		if right, wrong := answer("1234"), answer("4321"); right != wrong || !strings.Contains(wrong, "only the local file") {
+			t.Errorf("%s:\nright: %s\nwrong: %s", secret, right, wrong)
+		}
+	}
+}
+
+func TestOverlayCannotCarryTheLoginAway(t *testing.T) {
+	for _, overlay := range []string{
+		"broker: {url: 'mqtts://127.0.0.2', username: , password: }",
+		"broker: {url: 'mqtts://127.0.0.2', username: ~, password: null}",
+		"broker: {<<: {username: , password: }, url: 'mqtts://127.0.0.2'}",
+		"broker: {url: 'mqtts://127.0.0.2', username: '', password: '', password_file: secret}",
+	} {
+		if c, err := Load(overFieldBox(t, overlay)); err == nil && (c.Broker.Username != "" || c.Broker.Password != "") {
+			t.Errorf("%s: the login is kept", overlay)
+		}
 	}
 }

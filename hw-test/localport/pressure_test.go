@@ -10,6 +10,7 @@ import (
 
 	"github.com/eclipse/paho.golang/packets"
 
+	"github.com/edgegw/edgegw/internal/store"
 	"github.com/edgegw/edgegw/internal/wire"
 	"github.com/edgegw/edgegw/uplink"
 )
@@ -89,5 +90,32 @@ func TestSeveralSlowClientsLeaveMemoryForOthers(t *testing.T) {
 		good := b.connect("good").on("l/good", 0)
 		p.publish(message("l/good", payload, 0))
 		good.gets(payload)
+	})
+}
+
+func TestSlowCommitIsNotTheClientsSilence(t *testing.T) {
+	simulate(t, func(b *box) {
+		p := b.connect("a", func(p *packets.Connect) { p.KeepAlive = 5 })
+		release := make(chan struct{})
+		b.hook.Store(new(func(store.Step) error { <-release; return nil }))
+		m := message("up/a", strings.Repeat("x", 4000), 1)
+		data := encode(t, m, m, m)
+		go func() { _, _ = p.conn.Write(data) }()
+		time.Sleep(10 * time.Second)
+		close(release)
+		for range 3 {
+			expect[*packets.Puback](p)
+		}
+	})
+}
+
+func TestUserPropertyLimit(t *testing.T) {
+	simulate(t, func(b *box) {
+		p, m := b.connect("a"), message("up/a", "x", 1)
+		m.Properties.User = make([]packets.User, 256)
+		b.equal("PUBACK", p.publish(m), byte(0))
+		m.Properties.User = make([]packets.User, 257)
+		p.send(m)
+		p.hungUp(wire.QuotaExceeded)
 	})
 }

@@ -161,7 +161,8 @@ func (c *conn) read() error {
 			}
 			uncommitted, waiting = uncommitted-waiting[0].size, waiting[1:]
 		}
-		pending, err := c.take()
+		// The wait for a commit was not the client's silence.
+		pending, err := c.take(c.silenceEnds())
 		if err != nil {
 			return err
 		}
@@ -193,7 +194,9 @@ func (c *conn) silenceEnds() time.Time {
 }
 
 // take reads a packet and submits it.
-func (c *conn) take() (session.Pending, error) {
+func (c *conn) take(deadline time.Time) (session.Pending, error) {
+	// It fails only on a closed connection, whose last packets may be in the buffer.
+	_ = c.out.stream.SetReadDeadline(deadline)
 	first, body, err := wire.Frame(c.in, c.opts.MaxPacketSize)
 	if err != nil {
 		return session.Pending{}, err
@@ -201,6 +204,9 @@ func (c *conn) take() (session.Pending, error) {
 	p, err := c.dialect.decode(first, body)
 	if err != nil {
 		return session.Pending{}, err
+	}
+	if publish, ok := p.Content.(*packets.Publish); ok && len(publish.Properties.User) > maxProperties {
+		return session.Pending{}, faultf(wire.QuotaExceeded, "its PUBLISH has %d user properties, and the limit is %d", len(publish.Properties.User), maxProperties)
 	}
 	return c.server.submit(func(tx *session.Tx) { c.server.broker.handle(tx, c, p) }), nil
 }
@@ -214,10 +220,7 @@ func (c *conn) takeLarge(size int) error {
 		return faultf(wire.ServerBusy, "other clients' large packets left no memory for its own")
 	}
 	defer c.server.large.Release(share)
-	if err := c.out.stream.SetReadDeadline(time.Now().Add(stallTimeout)); err != nil {
-		return err
-	}
-	pending, err := c.take()
+	pending, err := c.take(time.Now().Add(stallTimeout))
 	if err != nil {
 		return err
 	}

@@ -36,6 +36,10 @@ const (
 	maxFilters     = 256
 	maxFilterBytes = 16 << 10
 
+	// maxProperties bounds a message's user properties, which take several times
+	// their length in memory.
+	maxProperties = 256
+
 	// maxRetainedTopic is the longest key of the store.
 	maxRetainedTopic = 1024
 	maxRetainedBytes = 4 << 20

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -320,8 +321,12 @@ func TestRetainedConfigOnMosquitto(t *testing.T) {
 	away := fmt.Sprintf("broker: {url: %q}", url)
 	send(away, true)
 	m := &managed{t: t, results: &cloud.Recorder, Gateway: rig.StartGateway(t, localFile("mqtt://"+server.Addr, "3s"))}
-	// The other broker took the session, so the way back subscribes anew and gets the copy.
 	m.expect(away, remote.RolledBack, "")
+	// A clean start under its ID ends the gateway's session, so it subscribes anew and gets the copy.
+	m.WaitIdle()
+	m.Stop()
+	must(t, exec.Command(rig.Need(t, "mosquitto_sub"), "-L", "mqtt://"+server.Addr+"/x", "-i", "gw", "-E").Run())
+	m.Start()
 	rig.Eventually(t, "the retained copy", func() bool { return strings.Contains(m.Run("", "status"), "2 received, 2 handled") })
 	connects := other.Connects()
 	send("log: {level: warn}", false)

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/edgegw/edgegw/hw-test/internal/broker"
 	"github.com/edgegw/edgegw/hw-test/internal/rig"
@@ -243,4 +244,20 @@ subscriptions:
 	equal(t, "sent", string(await(t, sent, 1)[0].Payload), "c")
 	rig.Eventually(t, "the retried job", func() bool { return read(g.Dir, "done") == "b" })
 	equal(t, "drop all", g.Run("", "dead", "drop", "--all"), "dropped 0\n")
+}
+
+func TestPubWaitsForAGatewayThatIsStarting(t *testing.T) {
+	t.Parallel()
+	g := rig.NewGateway(t, offline(t))
+	// On a loaded machine a start can outlast the wait, so one success is the proof.
+	rig.Eventually(t, "a pub that began before the gateway", func() bool {
+		pub := g.Command(t.Context(), "pub", "-t", "a", "-m", "b")
+		if err := pub.Start(); err != nil {
+			t.Fatal(err)
+		}
+		time.Sleep(500 * time.Millisecond)
+		g.Start()
+		defer g.Stop()
+		return pub.Wait() == nil
+	})
 }

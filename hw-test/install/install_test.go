@@ -161,6 +161,9 @@ func TestDeb(t *testing.T) {
 	}
 	m.sh(`dpkg -r edgegw; test ! -e /usr/bin/edgegw; test -f /etc/edgegw/edgegw.yaml; test -n "$(ls /var/lib/edgegw)"`)
 	m.sh("dpkg -P edgegw; test ! -e /etc/edgegw; test ! -e /var/lib/edgegw; test ! -L /etc/systemd/system/multi-user.target.wants/edgegw.service")
+
+	m.sh(`mkdir /var/lib/edgegw; mount -t tmpfs flash /var/lib/edgegw; dpkg -i "$1"; touch /var/lib/edgegw/edgegw.db`, next)
+	m.sh(`dpkg -P edgegw; test -z "$(ls -A /var/lib/edgegw)"`)
 }
 
 func TestIPK(t *testing.T) {

@@ -42,12 +42,13 @@ var contenders = []contender{
 		receiver: func(t *trial) { t.pid = t.counting(t.self("autopaho", 2)) },
 	},
 	{
-		name: "bridge", backlog: 60,
+		name: "bridge", backlog: 20,
 		sender: func(t *trial, qos int) io.Writer {
-			lines, _ := t.feeding(t.client("mosquitto_pub", t.startBridge(), t.upTopic(), qos, "-l"))
+			lines, _ := t.feeding(t.client("mosquitto_pub", t.startBridge(*window), t.upTopic(), qos, "-l"))
 			return lines
 		},
-		receiver: func(t *trial) { t.counting(t.client("mosquitto_sub", t.startBridge(), t.downTopic(), 2)) },
+		// A 2.0.11 broker overruns a client's window, and the bridge would drop the excess.
+		receiver: func(t *trial) { t.counting(t.client("mosquitto_sub", t.startBridge(commands), t.downTopic(), 2)) },
 	},
 }
 
@@ -76,12 +77,13 @@ func (t *trial) self(role string, qos int) *exec.Cmd {
 
 func (t *trial) client(program, addr, topic string, qos int, more ...string) *exec.Cmd {
 	host, port, _ := net.SplitHostPort(addr)
-	argv := []string{rig.Need(t, program), "-V", "5", "--nodelay", "-h", host, "-p", port, "-t", topic, "-q", fmt.Sprint(qos)}
+	argv := []string{rig.Need(t, program), "-V", "311", "--nodelay", "-h", host, "-p", port, "-t", topic, "-q", fmt.Sprint(qos)}
 	return t.command(append(argv, more...)...)
 }
 
 // startBridge returns the address of a mosquitto that saves its state on every change.
-func (t *trial) startBridge() string {
+// It speaks MQTT 3.1.1, at which it is faster; with MQTT 5 it lost messages here.
+func (t *trial) startBridge(inFlight int) string {
 	addr := rig.FreeAddr(t)
 	host, port, _ := net.SplitHostPort(addr)
 	config := t.write("bridge.conf", fmt.Sprintf(`user root
@@ -90,6 +92,7 @@ allow_anonymous true
 set_tcp_nodelay true
 log_dest none
 max_queued_messages 0
+max_inflight_messages %d
 persistence true
 persistence_location %s
 autosave_on_changes true
@@ -97,12 +100,12 @@ autosave_interval 1
 connection cloud
 address %s
 remote_clientid %s
-bridge_protocol_version mqttv50
+bridge_protocol_version mqttv311
 bridge_cafile %s
 notifications false
 topic %s out 2
 topic %s in 2
-`, port, host, t.dir+string(filepath.Separator), t.cloud.TLSAddr, t.id, t.pki.CAFile, t.upTopic(), t.downTopic()))
+`, port, host, inFlight, t.dir+string(filepath.Separator), t.cloud.TLSAddr, t.id, t.pki.CAFile, t.upTopic(), t.downTopic()))
 	t.pid = t.start(t.keeper(rig.Need(t, "mosquitto"), "-c", config))
 	rig.Eventually(t, "the bridge listens", func() bool {
 		conn, err := net.DialTimeout("tcp", addr, time.Second)

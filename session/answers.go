@@ -53,6 +53,9 @@ func (s *Session) onPubrec(p *packets.Pubrec) {
 	default:
 		s.accepted(f)
 		c.unansweredBytes -= f.size
+		if c.unanswered < c.limits.window { // it was bytes that filled the window
+			c.refillAt = min(c.refillAt, s.now+s.landWait(f))
+		}
 		f.received, f.size = true, 0
 		s.landAt = min(s.landAt, s.now+s.landWait(f))
 		if c.unansweredBytes == 0 {

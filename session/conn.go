@@ -66,15 +66,18 @@ type Conn struct {
 	aliases         aliases
 	unanswered      int
 	unansweredBytes int
-	notBefore       time.Duration
-	refusals        int
-	careful         bool
-	probing         bool // awaits the answer to its first ping
-	scrubbing       bool
-	asks            map[uint16]uint32 // route by SUBSCRIBE or UNSUBSCRIBE packet ID
-	lastAsk         uint16
-	askedAt         time.Duration
-	askAgain        time.Duration
+	// filled is set once the window is full, and refillAt is the latest that it is topped up.
+	filled    bool
+	refillAt  time.Duration
+	notBefore time.Duration
+	refusals  int
+	careful   bool
+	probing   bool // awaits the answer to its first ping
+	scrubbing bool
+	asks      map[uint16]uint32 // route by SUBSCRIBE or UNSUBSCRIBE packet ID
+	lastAsk   uint16
+	askedAt   time.Duration
+	askAgain  time.Duration
 	// needs is the size of the first message that was left with the broker.
 	needs int64
 }

@@ -25,7 +25,7 @@ const (
 	// While more answers are due, a PUBREC waits a sixteenth of its round trip for them
 	// to share its commit, within these. On a slow link they come one by one, and each
 	// would otherwise cost the flash a commit of its own.
-	minLandWait, maxLandWait = 3 * time.Millisecond, 250 * time.Millisecond
+	minLandWait, maxLandWait = 5 * time.Millisecond, 250 * time.Millisecond
 	// removalPatience is how many times longer the removal of a row may wait, since it
 	// holds nothing up.
 	removalPatience = 8
@@ -286,6 +286,7 @@ func (s *Session) await(f *flight, size int) {
 // answered notes that the broker owes nothing more for f on this connection.
 func (s *Session) answered(f *flight) {
 	if c := s.conn; c != nil && f.sent {
+		c.refillAt = min(c.refillAt, s.now+s.landWait(f))
 		c.unanswered--
 		c.unansweredBytes -= f.size
 	}

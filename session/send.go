@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/edgegw/edgegw/internal/budget"
+	"github.com/edgegw/edgegw/internal/clock"
 	"github.com/edgegw/edgegw/internal/store"
 	"github.com/edgegw/edgegw/internal/wire"
 )
@@ -13,6 +14,9 @@ const (
 	// maxUnansweredBytes fills an NB-IoT link with a 4 s round trip three times
 	// over. More would only make urgent messages and acks queue behind it.
 	maxUnansweredBytes = 32 << 10
+	// A window that was full is topped up once this much of it is free, or after a short
+	// wait. Answer by answer, each message would cost a TLS record and a TCP segment.
+	refillCount, refillBytes = 32, 2 << 10
 	// slowestLink, in bytes a second, extends the wait for an ack by the time that
 	// the bytes before it may need.
 	slowestLink = 500
@@ -95,7 +99,16 @@ func (s *Session) mayPublish() bool {
 	if c.refusals > 0 {
 		window = 1
 	}
-	return c.unanswered < window && c.unansweredBytes < maxUnansweredBytes && s.due(c.notBefore)
+	if c.unanswered >= window || c.unansweredBytes >= maxUnansweredBytes {
+		c.filled, c.refillAt = true, clock.Forever
+		return false
+	}
+	roomy := c.unanswered <= max(window-refillCount, 0) && c.unansweredBytes <= maxUnansweredBytes-refillBytes
+	if c.filled && !roomy && !s.due(c.refillAt) {
+		return false
+	}
+	c.filled = false
+	return s.due(c.notBefore)
 }
 
 // send writes f's next packet, or gives the row up if it can never go. It reports false

@@ -90,6 +90,8 @@ func Decode(first byte, body []byte) (p Packet, err error) {
 		err = p.decodePublish(flags, body)
 	case p.Type == 0 || flags != fixedFlags(p.Type):
 		err = fmt.Errorf("first byte %#02x", first)
+	case len(body) == 2 && p.Type >= packets.PUBACK && p.Type <= packets.PUBCOMP:
+		p.Content = shortAck(p.Type, binary.BigEndian.Uint16(body))
 	default:
 		p.Content = packets.NewControlPacket(p.Type).Content
 		// A DISCONNECT may leave out even its reason (MQTT 5, 3.14.2.1).
@@ -102,6 +104,22 @@ func Decode(first byte, body []byte) (p Packet, err error) {
 		return Packet{}, fmt.Errorf("%w: %s", ErrMalformed, err.Error())
 	}
 	return p, nil
+}
+
+// noProperties is shared by all short acks, which are most of what is read. paho would
+// allocate 300 bytes for each.
+var noProperties packets.Properties
+
+func shortAck(kind byte, id uint16) packets.Packet {
+	switch kind {
+	case packets.PUBACK:
+		return &packets.Puback{PacketID: id, Properties: &noProperties}
+	case packets.PUBREC:
+		return &packets.Pubrec{PacketID: id, Properties: &noProperties}
+	case packets.PUBREL:
+		return &packets.Pubrel{PacketID: id, Properties: &noProperties}
+	}
+	return &packets.Pubcomp{PacketID: id, Properties: &noProperties}
 }
 
 func fixedFlags(kind byte) byte {

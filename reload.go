@@ -4,13 +4,10 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net"
 	"reflect"
-	"time"
 
 	"github.com/edgegw/edgegw/internal/config"
 	"github.com/edgegw/edgegw/internal/remote"
-	"github.com/edgegw/edgegw/modem"
 	"github.com/edgegw/edgegw/uplink"
 )
 
@@ -82,13 +79,6 @@ func (g *Gateway) apply(ctx context.Context, cfg *config.Config) error {
 	return g.handlers.attach(cfg)
 }
 
-// park disconnects a client that has cfg, until it is next reconfigured.
-func (g *Gateway) park(ctx context.Context, cfg *config.Config) error {
-	parked := g.uplinkOptions(cfg)
-	parked.Link = noLink{}
-	return g.client.Reconfigure(ctx, parked)
-}
-
 func (g *Gateway) adopt(cfg *config.Config) {
 	var level slog.Level
 	_ = level.UnmarshalText([]byte(cfg.Log.Level)) // the file allows only slog's own names
@@ -104,38 +94,6 @@ func (g *Gateway) logWarnings(cfg *config.Config) {
 		g.logger.Warn("check the config", "problem", w.String())
 	}
 }
-
-// replaceModem closes the old driver first, since only one can hold the port.
-func (g *Gateway) replaceModem(cfg *config.Config) error {
-	if old := g.modem.Swap(nil); old != nil {
-		if err := old.Close(); err != nil {
-			g.logger.Warn("closing the modem failed", "error", err)
-		}
-	}
-	if cfg.Modem == nil {
-		return nil
-	}
-	c := cfg.ModemConfig()
-	c.Logger = g.logger
-	m, err := modem.Open(c)
-	g.modem.Store(m)
-	return err
-}
-
-// noLink stands in between two modems. It is never ready, so nothing else is asked of it.
-type noLink struct{}
-
-func (noLink) Ready(ctx context.Context) error {
-	<-ctx.Done()
-	return ctx.Err()
-}
-
-func (noLink) DialContext(context.Context, string, string) (net.Conn, error) {
-	return nil, net.ErrClosed
-}
-func (noLink) Time(context.Context) (time.Time, error) { return time.Time{}, net.ErrClosed }
-func (noLink) Network() string                         { return "" }
-func (noLink) Idle()                                   {}
 
 // uplinkOptions is where the gateway adds to what the file asks of the client.
 func (g *Gateway) uplinkOptions(cfg *config.Config) uplink.Options {

@@ -1,6 +1,9 @@
 package edgegw
 
 import (
+	"context"
+	"sync"
+
 	"github.com/edgegw/edgegw/internal/api"
 	"github.com/edgegw/edgegw/internal/config"
 	"github.com/edgegw/edgegw/internal/metrics"
@@ -72,5 +75,33 @@ func (s *socket) apply(cfg *config.Config) error {
 func (s *socket) close() {
 	if s.server != nil {
 		s.server.Close()
+	}
+}
+
+// worker is a service that is one goroutine, which is told when the config may have changed.
+type worker struct {
+	run     func(ctx context.Context, changed <-chan struct{})
+	changed chan struct{}
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+func (w *worker) apply(*config.Config) error {
+	if w.stop == nil {
+		ctx, stop := context.WithCancel(context.Background())
+		w.stop, w.changed = stop, make(chan struct{}, 1)
+		w.running.Go(func() { w.run(ctx, w.changed) })
+	}
+	select {
+	case w.changed <- struct{}{}:
+	default:
+	}
+	return nil
+}
+
+func (w *worker) close() {
+	if w.stop != nil {
+		w.stop()
+		w.running.Wait()
 	}
 }

@@ -11,11 +11,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"strings"
 	"sync"
 	"time"
-
-	"github.com/edgegw/edgegw/modem/internal/at"
 )
 
 // ErrClosed is returned by the methods of a Modem that was closed.
@@ -194,51 +191,6 @@ func (m *Modem) Idle() {
 func (m *Modem) Refresh(ctx context.Context) error {
 	_, err := call(ctx, m, m.jobs, func(d *driver) (struct{}, error) { return struct{}{}, d.refresh() })
 	return err
-}
-
-// Command runs one AT command between the driver's own and returns the lines
-// of its reply, without the final OK. It needs neither SIM nor network, and
-// wakes a sleeping module. Commands that would leave command mode or touch the
-// data of a socket are refused.
-func (m *Modem) Command(ctx context.Context, cmd string) ([]string, error) {
-	command, err := userCommand(cmd)
-	if err != nil {
-		return nil, err
-	}
-	return call(ctx, m, m.jobs, func(d *driver) ([]string, error) { return d.command(command) })
-}
-
-// Command runs one AT command as Modem.Command does, on a port that no Modem
-// has open. It changes no setting and enters no PIN. Of cfg it uses Port, Baud,
-// RTSCTS, WakeCommand and Logger.
-func Command(ctx context.Context, cfg Config, cmd string) ([]string, error) {
-	cfg = Config{Port: cfg.Port, Baud: cfg.Baud, RTSCTS: cfg.RTSCTS, WakeCommand: cfg.WakeCommand, Logger: cfg.Logger}.normal()
-	if err := cfg.Validate(); err != nil {
-		return nil, err
-	}
-	command, err := userCommand(cmd)
-	if err != nil {
-		return nil, err
-	}
-	port, err := linux.open(cfg)
-	if err != nil {
-		return nil, portProblem(cfg.Port, err)
-	}
-	engine := at.New(port, func(line string, own bool) bool { return !own && strings.HasPrefix(line, "+") }, cfg.Logger)
-	defer engine.Close()
-	reply, err := engine.Do(ctx, command)
-	if errors.Is(err, at.ErrSilent) && len(cfg.WakeCommand) > 0 {
-		if err := linux.run(ctx, cfg.WakeCommand); err != nil {
-			return nil, fmt.Errorf("modem.wake_command: %w", err)
-		}
-		for try := 0; try < wakeSyncs && errors.Is(err, at.ErrSilent); try++ {
-			reply, err = engine.Do(ctx, command)
-		}
-	}
-	if errors.Is(err, at.ErrSilent) {
-		err = silentProblem(cfg)
-	}
-	return reply.Lines, err
 }
 
 func (m *Modem) update(f func()) {

@@ -2,63 +2,12 @@ package session
 
 import (
 	"context"
-	"fmt"
-	"math"
 	"slices"
 
 	"github.com/eclipse/paho.golang/packets"
 
-	"github.com/edgegw/edgegw/internal/store"
 	"github.com/edgegw/edgegw/internal/wire"
 )
-
-// Some brokers refuse a message by hanging up. After carefulStrikes connections
-// have ended at one row it is sent alone, on a link that has just answered a
-// ping, and at maxStrikes it counts as refused.
-const (
-	carefulStrikes = 3
-	maxStrikes     = 5
-)
-
-// limits is what a CONNACK allows.
-type limits struct {
-	window, packetSize, aliases    int
-	qos                            byte
-	retain, ids, wildcards, shared bool
-}
-
-func limitsOf(p *packets.Properties) limits {
-	offered := func(flag *byte) bool { return flag == nil || *flag == 1 }
-	l := limits{
-		window: maxWindow, packetSize: math.MaxInt32, qos: 2,
-		retain: offered(p.RetainAvailable), ids: offered(p.SubIDAvailable),
-		wildcards: offered(p.WildcardSubAvailable), shared: offered(p.SharedSubAvailable),
-	}
-	if p.ReceiveMaximum != nil {
-		l.window = min(max(int(*p.ReceiveMaximum), 1), maxWindow)
-	}
-	if p.MaximumPacketSize != nil && *p.MaximumPacketSize > 0 {
-		l.packetSize = int(min(*p.MaximumPacketSize, math.MaxInt32))
-	}
-	if p.TopicAliasMaximum != nil {
-		l.aliases = min(int(*p.TopicAliasMaximum), maxAliases)
-	}
-	if p.MaximumQOS != nil {
-		l.qos = min(*p.MaximumQOS, 2)
-	}
-	return l
-}
-
-// objection says why the broker can never take r, or is empty.
-func (l *limits) objection(r *record) string {
-	if size := r.packetSize(); size > l.packetSize {
-		return fmt.Sprintf("too large for the broker: %d bytes, and it takes %d", size, l.packetSize)
-	}
-	if r.Retain && !l.retain {
-		return "the broker takes no retained messages"
-	}
-	return ""
-}
 
 // Attempt is a CONNECT that is on record.
 type Attempt struct {
@@ -143,22 +92,6 @@ func (s *Session) sessionInDoubt() {
 	s.unconfirmRoutes()
 }
 
-func (s *Session) startCarefully() {
-	c := s.conn
-	if !slices.ContainsFunc(lanes[:], func(lane store.Table) bool { return s.tx.Get(lane, seqKey(s.link.Suspect)) != nil }) {
-		s.link.Suspect, s.link.Strikes = 0, 0 // it was refused, dropped or has expired
-	}
-	c.careful = s.link.Strikes >= carefulStrikes
-	// The row that a broker hangs up on may be behind the first unanswered one.
-	for _, f := range s.flights {
-		f.alone = c.careful
-	}
-	if c.careful {
-		c.probing, c.askedAt = true, s.now
-		c.batch.Data = wire.AppendPing(c.batch.Data)
-	}
-}
-
 // scrub releases every packet ID, after a salvage lost track of them. One that the
 // broker still held would make it take the next message for a repeat.
 func (s *Session) scrub() {
@@ -201,18 +134,4 @@ func (s *Session) disconnected(blame bool) {
 		s.strike(suspect, c.careful)
 	}
 	s.groundFlights()
-}
-
-func (s *Session) strike(f *flight, careful bool) {
-	if s.link.Suspect != f.Seq {
-		s.link.Suspect, s.link.Strikes = f.Seq, 0
-	}
-	if s.link.Strikes < carefulStrikes || careful && f.alone {
-		s.link.Strikes++
-	}
-	if s.link.Strikes >= maxStrikes {
-		s.link.Suspect, s.link.Strikes = 0, 0
-		s.refuse(f, fmt.Sprintf("%d connections in a row ended with the broker not answering it", maxStrikes))
-	}
-	s.saveLink()
 }

@@ -1,27 +1,21 @@
 package uplink
 
 import (
-	"bufio"
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"math"
 	"net"
 	"net/netip"
 	"syscall"
 	"time"
 
-	"github.com/eclipse/paho.golang/packets"
 	"golang.org/x/sys/unix"
 
-	"github.com/edgegw/edgegw/internal/wire"
 	"github.com/edgegw/edgegw/session"
 )
 
 const (
-	// receiveMaximum is small, since all of it may arrive at once over a slow link.
-	receiveMaximum = 16
 	// linkWait bounds one wait for the Link, after which its obstacle is reported.
 	linkWait = time.Minute
 	// handshakePatience is how many connect timeouts a handshake may take in all.
@@ -153,95 +147,4 @@ func (r *runner) secure(ctx context.Context, c *connection) error {
 	}
 	c.stream = conn
 	return nil
-}
-
-// login sends CONNECT, and commits what the CONNACK says.
-func (r *runner) login(ctx context.Context, c *connection) error {
-	s := r.settings
-	r.setStage(StageLogin)
-	attempt, err := r.session.Connecting(ctx, s.identity())
-	if err != nil {
-		return err
-	}
-	hello, err := wire.Append(nil, s.connectPacket(attempt.CleanStart))
-	if err != nil {
-		return err
-	}
-	began := r.clock.Uptime()
-	if _, err := c.stream.Write(hello); err != nil {
-		return loginError(err)
-	}
-	c.reader, c.limit = bufio.NewReader(c.stream), s.inboundLimit()
-	ack, err := readConnack(c.reader, c.limit)
-	if err != nil {
-		return loginError(err)
-	}
-	c.since = r.clock.Uptime()
-	c.roundTrip, c.ack = c.since-began, ack
-	if err := c.raw.endHandshake(s.Broker.AckTimeout); err != nil {
-		return loginError(err)
-	}
-	c.session, err = r.session.Connected(attempt, ack)
-	return err
-}
-
-func readConnack(r *bufio.Reader, limit int) (*packets.Connack, error) {
-	if first, err := r.Peek(1); err == nil && first[0] != packets.CONNACK<<4 {
-		return nil, errNotMQTT
-	}
-	first, body, err := wire.Frame(r, limit)
-	if err != nil {
-		return nil, err
-	}
-	if len(body) == 2 && body[1] < wire.Failure { // the answer of MQTT 3.1.1
-		return nil, &refusalError{code: wire.BadVersion}
-	} else if len(body) == 2 {
-		return nil, &refusalError{code: body[1]}
-	}
-	p, err := wire.Decode(first, body)
-	if err != nil {
-		return nil, err
-	}
-	ack, ok := p.Content.(*packets.Connack)
-	switch {
-	case !ok:
-		return nil, errNotMQTT
-	case ack.ReasonCode != 0:
-		return nil, &refusalError{ack.ReasonCode, ack.Properties}
-	case ack.Properties.AuthMethod != "":
-		return nil, fmt.Errorf("%w: an authentication method that was not asked for", wire.ErrMalformed)
-	}
-	return ack, nil
-}
-
-func (s *settings) connectPacket(clean bool) *packets.Connect {
-	b := &s.Broker
-	p := &packets.Connect{
-		ProtocolName: "MQTT", ProtocolVersion: 5, ClientID: s.ClientID, CleanStart: clean,
-		KeepAlive: s.keepalive().Announce(),
-		Username:  b.Username, UsernameFlag: b.Username != "",
-		Password: []byte(b.Password), PasswordFlag: b.Password != "",
-		Properties: &packets.Properties{
-			SessionExpiryInterval: new(s.sessionExpiry()),
-			ReceiveMaximum:        new(uint16(receiveMaximum)),
-			MaximumPacketSize:     new(uint32(s.inboundLimit())),
-			TopicAliasMaximum:     new(uint16(session.InboundAliases)),
-		},
-	}
-	if w := b.Will; w != nil {
-		p.WillFlag, p.WillTopic, p.WillMessage, p.WillRetain = true, w.Topic, w.Payload, w.Retain
-		p.WillQOS, p.WillProperties = 1, &packets.Properties{ContentType: w.ContentType}
-		if w.QoS != 0 {
-			p.WillQOS = byte(w.QoS.Level())
-		}
-	}
-	return p
-}
-
-// sessionExpiry is in seconds, where the largest value means for ever.
-func (s *settings) sessionExpiry() uint32 {
-	if s.Broker.SessionExpiry == 0 {
-		return math.MaxUint32
-	}
-	return uint32(min(s.Broker.SessionExpiry/time.Second, math.MaxUint32))
 }

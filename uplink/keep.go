@@ -2,14 +2,11 @@ package uplink
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"net"
 	"time"
 
 	"github.com/edgegw/edgegw/internal/budget"
 	"github.com/edgegw/edgegw/internal/clock"
-	"github.com/edgegw/edgegw/keepalive"
 )
 
 const (
@@ -18,8 +15,6 @@ const (
 	// goodbyeWait bounds each step of a clean disconnect.
 	goodbyeWait = 3 * time.Second
 )
-
-var errNoPong = errors.New("a ping went unanswered")
 
 // keeper watches over one connection.
 type keeper struct {
@@ -73,78 +68,6 @@ func (r *runner) keep(ctx context.Context, c *connection) error {
 	}
 	k.finish()
 	return nil
-}
-
-// keepAlive pings if that is due, and returns when to look again.
-func (k *keeper) keepAlive() (time.Duration, error) {
-	t := k.traffic
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	now := k.clock.Uptime()
-	at, action := k.next()
-	if action == keepalive.GiveUp && at <= now {
-		return 0, fmt.Errorf("%w for %v", errNoPong, k.settings.Keepalive.Timeout)
-	}
-	if action == keepalive.Ping && at <= now {
-		k.ping(now)
-		at, action = k.next()
-	}
-	if t.armed = at; action == keepalive.None {
-		t.armed = clock.Forever
-	}
-	return t.armed, nil
-}
-
-// next is the learner's, with a ping's timeout counted from when the ping can have
-// left. Like ping, it is called with the traffic's lock held.
-func (k *keeper) next() (time.Duration, keepalive.Action) {
-	at, action := k.traffic.learner.Next()
-	if action == keepalive.GiveUp {
-		at += k.pingDelay
-	}
-	return at, action
-}
-
-func (k *keeper) ping(now time.Duration) {
-	k.pingDelay = max(k.traffic.sentBy-now, 0)
-	k.traffic.learner.Pinged(now)
-	select {
-	case k.conn.ping <- struct{}{}:
-	default:
-	}
-}
-
-// checkUnacked probes a link that has answered nothing, and has not even acknowledged
-// its TCP bytes. It finds a dead link under QoS 0 long before MaxSilence would.
-func (k *keeper) checkUnacked(ctx context.Context) time.Duration {
-	counter, ok := k.conn.raw.Conn.(interface {
-		Unacked(context.Context) (int, error)
-	})
-	if !ok {
-		return clock.Forever
-	}
-	t, now, timeout := k.traffic, k.clock.Uptime(), k.settings.Broker.AckTimeout
-	t.mu.Lock()
-	unreplied, written := t.unreplied, t.written
-	t.mu.Unlock()
-	switch {
-	case unreplied == 0:
-		k.checkAt, k.checkUpTo = clock.Forever, written
-	case now >= k.checkAt:
-		ctx, cancel := context.WithTimeout(ctx, goodbyeWait)
-		unacked, err := counter.Unacked(ctx)
-		cancel()
-		t.mu.Lock()
-		if _, action := t.learner.Next(); err == nil && t.written-int64(unacked) < k.checkUpTo && action != keepalive.GiveUp {
-			k.ping(k.clock.Uptime())
-		}
-		t.mu.Unlock()
-		k.checkAt = clock.Forever
-	}
-	if k.checkAt == clock.Forever && written > k.checkUpTo {
-		k.checkAt, k.checkUpTo = now+timeout, written
-	}
-	return k.checkAt
 }
 
 // rest lets the radio go once the connection is quiet. It returns when that will be,

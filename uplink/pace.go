@@ -2,14 +2,13 @@ package uplink
 
 import (
 	"context"
-	"math/rand/v2"
 	"time"
 
 	"github.com/edgegw/edgegw/internal/budget"
 	"github.com/edgegw/edgegw/internal/clock"
 )
 
-// When the radio is used: the schedule's windows, the budget, and the backoff.
+// When the radio is used: the schedule's windows and the budget.
 
 const (
 	contactEvery = 24 * time.Hour
@@ -20,17 +19,6 @@ const (
 // absorbs small corrections of the clock.
 func windowDue(sinceWindow, sinceSlot, every time.Duration) bool {
 	return sinceWindow > sinceSlot+min(every/10, time.Minute)
-}
-
-// retryWait is the wait after a number of failures in a row: doubling from Min, and
-// stretched by up to a half so that a fleet drifts apart.
-func retryWait(r Reconnect, failures int, random float64) time.Duration {
-	wait := r.Min
-	for ; failures > 1 && wait < r.Max; failures-- {
-		wait *= 2
-	}
-	wait = max(min(wait, r.Max/3*2), r.Min)
-	return min(wait+time.Duration(random*float64(wait/2)), r.Max)
 }
 
 // pace applies the schedule and the budget as of now, and returns when it must next
@@ -127,35 +115,6 @@ func (r *runner) spendTry() {
 
 // contactBytes bounds a daily contact.
 func (r *runner) contactBytes() int64 { return max(16<<10, r.settings.Budget.Monthly/200) }
-
-// nextDial is the uptime at which the backoff ends.
-func (r *runner) nextDial() time.Duration {
-	h := &r.history
-	if h.FailedAt == nil || h.Fingerprint != r.settings.fingerprint() {
-		return 0
-	}
-	age, _ := r.clock.Age(*h.FailedAt)
-	return r.clock.Uptime() + min(time.Duration(h.Wait)*time.Millisecond, r.settings.Reconnect.Max) - age
-}
-
-// backOff records a failure.
-func (r *runner) backOff() {
-	h := &r.history
-	if fingerprint := r.settings.fingerprint(); h.Fingerprint != fingerprint {
-		h.Failures, h.Fingerprint = 0, fingerprint
-	}
-	h.Failures++
-	h.FailedAt, h.Wait = new(r.clock.Stamp()), retryWait(r.settings.Reconnect, h.Failures, rand.Float64()).Milliseconds()
-	r.saveHistory()
-}
-
-// forgive ends the backoff, once a connection has shown that it works.
-func (r *runner) forgive() {
-	if r.history.Failures > 0 {
-		r.history.Failures, r.history.FailedAt = 0, nil
-		r.saveHistory()
-	}
-}
 
 func (r *runner) saveHistory() {
 	data, _ := r.history.MarshalMsg(nil)

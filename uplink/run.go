@@ -41,11 +41,6 @@ type runner struct {
 	timeAt time.Duration
 }
 
-type learnerKey struct {
-	network string
-	config  keepalive.Config
-}
-
 // Run connects, sends and delivers until ctx ends. Then it lets running handlers
 // finish, disconnects cleanly and returns nil. A link or a broker that fails is tried
 // again, and shows in Status; only a store that cannot be used is an error. A Client
@@ -209,36 +204,4 @@ func (r *runner) lost(c *connection, err error, lived time.Duration) {
 func linkWasDown(err error) bool {
 	var down interface{ LinkDown() bool }
 	return errors.As(err, &down) && down.LinkDown()
-}
-
-// chooseLearner follows the network in use, and takes up what was learned of it.
-func (r *runner) chooseLearner(ctx context.Context, network string) error {
-	key := learnerKey{network, r.settings.keepalive()}
-	if network != r.history.Network {
-		r.history.Network = network
-		r.saveHistory()
-	}
-	if r.learner != nil && key == r.learnerFor {
-		return nil
-	}
-	saved, err := r.session.Load(ctx, noteKeepalive+key.network)
-	if err != nil {
-		return err
-	}
-	r.learner, r.learnerFor, r.redialing = keepalive.New(key.config, saved), key, false
-	r.saveLearned()
-	return nil
-}
-
-func (r *runner) saveLearned() {
-	r.traffic.mu.Lock()
-	saved, changed := r.learner.Save()
-	status := KeepaliveStatus{IntervalSeconds: r.learner.Interval().Seconds(), Settled: r.learner.Settled()}
-	r.traffic.mu.Unlock()
-	if changed {
-		r.session.Save(noteKeepalive+r.learnerFor.network, saved)
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.status.Keepalive = status
 }

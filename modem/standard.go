@@ -1,0 +1,118 @@
+package modem
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/edgegw/edgegw/modem/internal/at"
+	"github.com/edgegw/edgegw/modem/internal/gpp"
+)
+
+// standard is the dialect of 3GPP TS 27.007 alone.
+type standard struct{ d *driver }
+
+func (standard) traits() traits {
+	return traits{imei: "AT+CGSN", iccid: "AT+CCID", reset: "AT+CFUN=1,1", context: 1, gsm: true}
+}
+
+func (standard) hear(string) bool { return false }
+func (standard) pinTries() int    { return -1 }
+
+func (s standard) setUp() {
+	s.d.ensure("+CTZU", "1")
+	s.d.try("AT+CGEREP=1")
+}
+
+func (s standard) settings() []setting {
+	settings := s.withLogin(s.apnSetting(), "+CGAUTH", s.d.cfg.Username, s.d.cfg.Password)
+	if s.d.cfg.RAT != "" || len(s.d.cfg.Bands) > 0 {
+		s.d.log.Warn("modem.rat and modem.bands have no standard command; put the module's own into modem.init")
+	}
+	return settings
+}
+
+// apnSetting is for the APN of the attach. One left from earlier use can block it.
+func (s standard) apnSetting() []setting {
+	reply, err := s.d.ask("AT+CGDCONT?")
+	stored, apn := strings.ToLower(reply.Row("1").Text(2)), strings.ToLower(s.d.cfg.APN)
+	// Once attached, some modules show the name that the network gave, with the operator's suffix.
+	if err == nil && (stored == apn || strings.HasPrefix(stored, apn+".mnc")) || apn == "" && (err != nil || s.attached()) {
+		return nil
+	}
+	return []setting{{key: "apn", command: fmt.Sprintf(`AT+CGDCONT=1,"IP","%s"`, s.d.cfg.APN)}}
+}
+
+// withLogin adds the APN login, for a command that cannot be read back, if it has changed or the context is rewritten.
+func (s standard) withLogin(settings []setting, command, first, second string) []setting {
+	switch want := s.d.loginHash(); {
+	case want == s.d.marks.Login && (want == "" || len(settings) == 0), s.d.cfg.initSets(command):
+		return settings
+	case want == "":
+		command += "=1,0"
+	default:
+		command += fmt.Sprintf(`=1,1,"%s","%s"`, first, second)
+	}
+	return append(settings, setting{key: "password", command: "AT" + command, login: true})
+}
+
+func (s standard) attached() bool {
+	address, _ := s.address()
+	return address != ""
+}
+
+func (s standard) address() (string, error) {
+	reply, err := s.d.ask("AT+CGPADDR=%d", s.d.dialect.traits().context)
+	if at.Refused(err) != nil {
+		err = nil // a context that is not defined
+	}
+	return usable(reply.Last().Text(1)), err
+}
+
+// usable returns address unless it is one of the ways to say "none".
+func usable(address string) string {
+	if ip, err := netip.ParseAddr(address); err == nil && ip.IsUnspecified() || strings.Trim(address, "0.") == "" {
+		return ""
+	}
+	return address
+}
+
+func (s standard) activate() error {
+	if _, err := s.d.askFor(radioTimeout, "AT+CGATT=1"); err != nil || s.d.dialect.traits().noCGACT {
+		return err
+	}
+	_, err := s.d.askFor(radioTimeout, "AT+CGACT=1,1")
+	return err
+}
+
+// deactivate detaches: LTE cannot be attached without its first bearer.
+func (s standard) deactivate() {
+	_, _ = s.d.askFor(radioTimeout, "AT+CGATT=0")
+	_, _ = s.d.askFor(radioTimeout, "AT+CGATT=1")
+}
+
+func (s standard) signal() gpp.Signal { return s.orCSQ(gpp.CESQ(s.d.query("AT+CESQ"))) }
+
+func (s standard) orCSQ(signal gpp.Signal) gpp.Signal {
+	if signal.DBm == 0 {
+		return gpp.CSQ(s.d.query("AT+CSQ"))
+	}
+	return signal
+}
+
+func (s standard) clock() time.Time { return s.readClock("AT+CCLK?", false) }
+
+func (s standard) readClock(cmd string, utc bool) time.Time {
+	return gpp.ParseClock(strings.Join(s.d.query(cmd), ","), utc)
+}
+
+// hosted leaves a family's own IP stack alone, and watches the bearer that the kernel uses.
+type hosted struct {
+	dialect
+	std standard
+}
+
+func (h hosted) address() (string, error) { return h.std.address() }
+func (h hosted) activate() error          { return h.std.activate() }
+func (h hosted) deactivate()              { h.std.deactivate() }

@@ -1,0 +1,67 @@
+package session
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// maxConsumers bounds those that wait on one subscription.
+const maxConsumers = 256
+
+// consumer waits for one delivery.
+type consumer struct {
+	result chan handout
+	// cancel ends a Handler's context. It is nil for a puller.
+	cancel context.CancelFunc
+}
+
+type handout struct {
+	delivery *Delivery
+	timeout  time.Duration
+	err      error
+}
+
+// Pull waits for a delivery. Consumers of one subscription take turns.
+func (s *Session) Pull(ctx context.Context, name string) (*Delivery, error) {
+	c := &consumer{result: make(chan handout, 1)}
+	s.post(func() { s.enlist(name, c) })
+	h := s.collect(ctx, name, c)
+	return h.delivery, h.err
+}
+
+func (s *Session) enlist(name string, c *consumer) {
+	switch sub, err := s.named(name); {
+	case err != nil:
+		c.result <- handout{err: err}
+	case len(sub.consumers) >= maxConsumers:
+		c.result <- handout{err: fmt.Errorf("subscription %q already has %d consumers waiting, which is the limit", name, maxConsumers)}
+	default:
+		sub.consumers = append(sub.consumers, c)
+	}
+}
+
+// collect waits for c's delivery. One that was committed just as ctx ended is
+// still returned, since it is on record as handed out.
+func (s *Session) collect(ctx context.Context, name string, c *consumer) handout {
+	select {
+	case h := <-c.result:
+		return h
+	case <-s.done:
+		return handout{err: s.err}
+	case <-ctx.Done():
+	}
+	_ = s.call(context.Background(), func() error {
+		if sub := s.subscription(name); sub != nil {
+			sub.consumers = slices.DeleteFunc(sub.consumers, func(o *consumer) bool { return o == c })
+		}
+		return nil
+	})
+	select {
+	case h := <-c.result:
+		return h
+	default:
+		return handout{err: ctx.Err()}
+	}
+}

@@ -1,0 +1,44 @@
+package session
+
+import "context"
+
+// Small records that the Session keeps for the connection, and never reads itself.
+
+// Load returns what Save stored under name, or nil.
+func (s *Session) Load(ctx context.Context, name string) (data []byte, err error) {
+	err = s.call(ctx, func() error {
+		data = append(data, s.tx.Get(tableNotes, []byte(name))...)
+		return nil
+	})
+	return data, err
+}
+
+// Save stores a small piece of the connection's state, without waiting. Empty
+// data removes it.
+func (s *Session) Save(name string, data []byte) {
+	s.post(func() {
+		if len(data) == 0 {
+			s.tx.Delete(tableNotes, []byte(name))
+		} else {
+			s.tx.Put(tableNotes, []byte(name), data)
+		}
+	})
+}
+
+// Rider returns what Config.Rider last gave to a commit.
+func (s *Session) Rider(ctx context.Context) (data []byte, err error) {
+	err = s.call(ctx, func() error {
+		data = append(data, s.tx.Get(tableHot, keyRider)...)
+		return nil
+	})
+	return data, err
+}
+
+// SaveRider stores Config.Rider's record now, without waiting.
+func (s *Session) SaveRider() { s.post(s.saveRider) }
+
+func (s *Session) saveRider() {
+	if data := s.cfg.Rider(); data != nil {
+		s.tx.Put(tableHot, keyRider, data)
+	}
+}

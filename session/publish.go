@@ -18,6 +18,14 @@ const keyWindow = 7 * 24 * time.Hour
 // anyTopic is the rule for a topic that is not listed.
 var anyTopic = Topic{QoS: QoS1}
 
+// ruleFor returns the first rule that matches a topic, or anyTopic.
+func (s *Session) ruleFor(name string) (rule *Topic, listed bool) {
+	if i := slices.IndexFunc(s.cfg.Topics, func(t Topic) bool { return topic.Match(t.Filter, name) }); i >= 0 {
+		return &s.cfg.Topics[i], true
+	}
+	return &anyTopic, false
+}
+
 // draft is a local message that has passed its checks, and where it will go.
 type draft struct {
 	record
@@ -69,10 +77,8 @@ func (s *Session) draft(m *Message, reply bool) (draft, error) {
 	}) {
 		return draft{}, fmt.Errorf("%w: %q is remote_config.topic, where nothing on the box may publish; use another topic", ErrForbidden, m.Topic)
 	}
-	rule := &anyTopic
-	if i := slices.IndexFunc(s.cfg.Topics, func(t Topic) bool { return topic.Match(t.Filter, m.Topic) }); i >= 0 {
-		rule = &s.cfg.Topics[i]
-	} else if len(s.cfg.Topics) > 0 && !reply {
+	rule, listed := s.ruleFor(m.Topic)
+	if !listed && len(s.cfg.Topics) > 0 && !reply {
 		return draft{}, fmt.Errorf("%w: no entry under topics matches %q; add one, or correct the topic", ErrForbidden, m.Topic)
 	}
 	if rule.Owner != "" && rule.Owner != m.App {

@@ -146,3 +146,6 @@ func (s *Session) Reconfigure(ctx context.Context, cfg Config) error {
 		return nil
 	})
 }
+
+// Clock is the clock by which the Session stamps its records.
+func (s *Session) Clock() *clock.Clock { return s.clock }

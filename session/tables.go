@@ -2,6 +2,7 @@ package session
 
 import (
 	"encoding/binary"
+	"iter"
 
 	"github.com/tinylib/msgp/msgp"
 
@@ -72,7 +73,7 @@ func decode(body []byte, v msgp.Unmarshaler) bool {
 }
 
 // under yields the sequence numbers and bodies stored under id, from seq on.
-func (s *Session) under(t store.Table, id uint32, seq uint64) func(func(uint64, []byte) bool) {
+func (s *Session) under(t store.Table, id uint32, seq uint64) iter.Seq2[uint64, []byte] {
 	return func(yield func(uint64, []byte) bool) {
 		for key, body := range s.tx.Scan(t, pairKey(id, seq)) {
 			if idOf(key) != id || !yield(seqOf(key), body) {

@@ -1,12 +1,6 @@
 package session
 
-import (
-	"context"
-	"slices"
-
-	"github.com/edgegw/edgegw/internal/clock"
-	"github.com/edgegw/edgegw/internal/topic"
-)
+import "context"
 
 // Announce queues a message of the gateway's own, and returns its row. The topic
 // rules cannot refuse, batch or divert it, though one can make it urgent, and it may
@@ -28,15 +22,12 @@ func (s *Session) Announce(ctx context.Context, m Message, urgent bool, stale ui
 		if !s.roomReply(r.cost()) {
 			return ErrFull
 		}
-		i := slices.IndexFunc(s.cfg.Topics, func(t Topic) bool { return topic.Match(t.Filter, m.Topic) })
+		rule, _ := s.ruleFor(m.Topic)
 		row = s.nextSeq()
 		r.ID = row
 		s.totals.Counters.Published++
-		s.queue(r, row, urgent || i >= 0 && s.cfg.Topics[i].Urgent, false)
+		s.queue(r, row, urgent || rule.Urgent, false)
 		return nil
 	})
 	return row, err
 }
-
-// Clock is the clock by which the Session stamps its records.
-func (s *Session) Clock() *clock.Clock { return s.clock }

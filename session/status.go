@@ -49,6 +49,33 @@ type StoreStatus struct {
 	Damage string `json:"damage,omitempty"`
 }
 
+// Counters are totals over the life of the store.
+type Counters struct {
+	Published uint64 `json:"published"`
+	Sent      uint64 `json:"sent"`
+	Received  uint64 `json:"received"`
+	Handled   uint64 `json:"handled"`
+	// RefusedFull counts publishes that failed with ErrFull.
+	RefusedFull uint64 `json:"refused_full"`
+	// DroppedOldest counts messages given up under Storage.DropOldest.
+	DroppedOldest uint64 `json:"dropped_oldest"`
+	// DroppedQoS0 counts QoS 0 messages, from the broker or for a local MQTT client, that found no room.
+	DroppedQoS0 uint64 `json:"dropped_qos0"`
+	// DroppedDeadLetters counts dead letters pushed out by newer ones.
+	DroppedDeadLetters uint64 `json:"dropped_dead_letters"`
+	// Unheard counts messages on local topics that no subscription matched.
+	Unheard uint64 `json:"unheard"`
+	Expired uint64 `json:"expired"`
+	// Deduplicated counts repeats stopped by a Key or a DedupeKey.
+	Deduplicated uint64 `json:"deduplicated"`
+	// PossibleDuplicates counts messages sent again after a lost session or a salvage.
+	PossibleDuplicates uint64 `json:"possible_duplicates"`
+	// InDoubt counts dead letters that may have been delivered all the same.
+	InDoubt uint64 `json:"in_doubt"`
+	// LostToDamage counts messages that a salvage knows to be gone.
+	LostToDamage uint64 `json:"lost_to_damage"`
+}
+
 // Status reports the state of the queues.
 func (s *Session) Status(ctx context.Context) (st Status, err error) {
 	err = s.call(ctx, func() error {
@@ -64,7 +91,7 @@ func (s *Session) Status(ctx context.Context) (st Status, err error) {
 				Bytes: s.used(), MaxBytes: s.cfg.Storage.MaxSize, FileBytes: stats.FileBytes, Commits: stats.Commits,
 				Damage: string(s.tx.Get(tableMeta, keyDamage)),
 			},
-			Counters: s.totals.Counters,
+			Counters: Counters(s.totals.Counters),
 			Warnings: s.warnings(),
 		}
 		for _, f := range s.flights {

@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"github.com/edgegw/edgegw/internal/clock"
-	"github.com/edgegw/edgegw/internal/private"
 	"github.com/edgegw/edgegw/internal/store"
 	"github.com/edgegw/edgegw/session"
 )
@@ -192,9 +191,6 @@ func (c *Client) DropDead(ctx context.Context, id string) error { return c.sessi
 
 // DropAllDead deletes every dead letter, and returns how many there were.
 func (c *Client) DropAllDead(ctx context.Context) (int, error) { return c.session.DropAllDead(ctx) }
-
-// Session is for the gateway's local MQTT port and for uplinktest. Other programs cannot call it.
-func (c *Client) Session(private.Key) *session.Session { return c.session }
 
 func (c *Client) current() *settings {
 	c.mu.Lock()

@@ -36,11 +36,12 @@ type Options struct {
 	// Subscriptions is the whole list: the unhandled messages of one that an
 	// earlier run had, and this list lacks, become dead letters.
 	Subscriptions []Subscription
-	// Downlink lists filters that are subscribed to for the clients of the
-	// gateway's local MQTT port.
-	Downlink []string
 	// Logger defaults to slog.Default().
 	Logger *slog.Logger
+
+	// downlink lists filters that are subscribed to for the clients of the
+	// gateway's local MQTT port.
+	downlink []string
 }
 
 // Link is a network that is not always there. A *modem.Modem is one.

@@ -3,8 +3,6 @@ package uplink
 import (
 	"sync"
 	"time"
-
-	"github.com/edgegw/edgegw/internal/private"
 )
 
 // grace is how far a step of Run may overrun its own bound. It covers the commits and
@@ -34,10 +32,8 @@ func (p *pulse) excuse() {
 	p.since = time.Time{}
 }
 
-// Stuck is for the gateway's watchdog, and reports that Run is in a step which should
-// have ended long ago. Other programs cannot call it.
-func (c *Client) Stuck(private.Key) bool {
-	p := &c.pulse
+// overdue reports whether the promise has been broken.
+func (p *pulse) overdue() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return !p.since.IsZero() && time.Since(p.since)-grace > p.bound

@@ -3,8 +3,6 @@ package uplink
 import (
 	"context"
 	"path/filepath"
-
-	"github.com/edgegw/edgegw/internal/private"
 )
 
 // Reconfigure applies opts as a restart would, or on an error changes nothing. The
@@ -43,12 +41,6 @@ func (c *Client) Reconfigure(ctx context.Context, opts Options) error {
 	defer c.mu.Unlock()
 	c.settings = next
 	return nil
-}
-
-// Trial is for the gateway's remote config, and says whether one is on trial. Other
-// programs cannot call it.
-func (c *Client) Trial(ctx context.Context, _ private.Key, on bool) error {
-	return c.session.Trial(ctx, on, c.current().identity())
 }
 
 // attempt is a dial, and the connection that it makes.

@@ -78,9 +78,9 @@ func (o Options) filled() Options {
 		s.DedupeWindow = cmp.Or(s.DedupeWindow, 7*24*time.Hour)
 		s.MaxPending = cmp.Or(s.MaxPending, 10000)
 	}
-	o.Downlink = slices.Clone(o.Downlink)
-	for i, filter := range o.Downlink {
-		o.Downlink[i] = o.expand(filter)
+	o.downlink = slices.Clone(o.downlink)
+	for i, filter := range o.downlink {
+		o.downlink[i] = o.expand(filter)
 	}
 	return o
 }
@@ -118,7 +118,7 @@ func (o *Options) expandMessages(msgs []Message) []Message {
 
 func (s *settings) session(t *traffic) session.Config {
 	cfg := session.Config{
-		Topics: s.Topics, Subscriptions: s.Subscriptions, Downlink: s.Downlink, Storage: s.Storage,
+		Topics: s.Topics, Subscriptions: s.Subscriptions, Downlink: s.downlink, Storage: s.Storage,
 		MaxPacketSize: s.Broker.MaxPacketSize, MaxRate: s.Broker.MaxRate, AckTimeout: s.Broker.AckTimeout,
 		Resubscribe: s.Broker.AlwaysResubscribe, Scheduled: s.Schedule.Every > 0, Birth: s.Broker.Birth,
 		Logger: s.Logger, Expand: s.expand, Rider: t.save,

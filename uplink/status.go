@@ -70,7 +70,8 @@ type KeepaliveStatus struct {
 }
 
 // Usage is the estimate of what the carrier bills: both directions, with IP
-// headers, handshakes and failed dials.
+// headers, handshakes and failed dials. Its fields are Bytes, ByCause, Budget, Level
+// (whose String is "normal", "low" or "spent"), Days, RunsOut and Resets.
 type Usage = budget.Report
 
 // Status reports the state of the link and the queues. It passes through the store's

@@ -107,8 +107,8 @@ func (o Options) Validate() error {
 		names[s.Name] = s.Name != ""
 		f.subscription(key, s)
 	}
-	f.number("local_mqtt.downlink", len(o.Downlink), 0, maxListed)
-	for i, filter := range o.Downlink {
+	f.number("local_mqtt.downlink", len(o.downlink), 0, maxListed)
+	for i, filter := range o.downlink {
 		f.add(fmt.Sprintf("local_mqtt.downlink[%d]", i), topic.CheckFilter(filter))
 	}
 	return errors.Join(f...)

@@ -21,6 +21,7 @@ import (
 	"github.com/edgegw/edgegw/hw-test/internal/broker"
 	"github.com/edgegw/edgegw/hw-test/internal/memnet"
 	"github.com/edgegw/edgegw/hw-test/internal/rig"
+	"github.com/edgegw/edgegw/internal/private"
 	"github.com/edgegw/edgegw/internal/store"
 	"github.com/edgegw/edgegw/internal/wire"
 )
@@ -148,7 +149,8 @@ func cutPower(t *testing.T, step store.Step, commit int) bool {
 	defer cloud.Close()
 	arrived := cloud.Record("up/#")
 	b := newBox(t)
-	b.up.Link, b.up.Downlink = link{air}, []string{"cmd/#"}
+	b.up.Link = link{air}
+	b.up = b.up.WithDownlink(private.Key{}, []string{"cmd/#"})
 	boot := func() (stop func()) {
 		b.start()
 		ctx, cancel := context.WithCancel(context.Background())

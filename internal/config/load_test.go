@@ -17,6 +17,7 @@ import (
 	"time"
 	"unicode/utf16"
 
+	"github.com/edgegw/edgegw/internal/private"
 	"github.com/edgegw/edgegw/modem"
 	"github.com/edgegw/edgegw/uplink"
 )
@@ -65,7 +66,7 @@ func TestEveryKeyReachesItsOption(t *testing.T) {
 	const s, m, h = time.Second, time.Minute, time.Hour
 	c := mustLoad(t, save(t, full(t)))
 	want := uplink.Options{
-		DataDir: "/data/edgegw", ClientID: "0042", TrustSystemTime: true, SetSystemTime: true, Downlink: []string{"lamp/#"},
+		DataDir: "/data/edgegw", ClientID: "0042", TrustSystemTime: true, SetSystemTime: true,
 		Broker: uplink.Broker{
 			URL: "mqtts://broker.example.com:8883", Username: "{client_id}", Password: "pa$$word",
 			SessionExpiry: 168 * h, ConnectTimeout: 3 * m, AckTimeout: 90 * s, MaxPacketSize: 131072, MaxRate: 2.5, AlwaysResubscribe: true,
@@ -97,7 +98,7 @@ func TestEveryKeyReachesItsOption(t *testing.T) {
 				Retry: uplink.Retry{Attempts: 5, Min: s, Max: 5 * m}, MaxPending: 10000,
 			},
 		},
-	}
+	}.WithDownlink(private.Key{}, []string{"lamp/#"})
 	if got := c.Uplink(); !reflect.DeepEqual(got, want) {
 		t.Errorf("options:\n got %+v\nwant %+v", got, want)
 	}

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/edgegw/edgegw/internal/private"
 	"github.com/edgegw/edgegw/modem"
 	"github.com/edgegw/edgegw/uplink"
 )
@@ -50,8 +51,7 @@ func (c *Config) Uplink() uplink.Options {
 		},
 		TrustSystemTime: c.Time.TrustSystem,
 		SetSystemTime:   c.Time.SetSystem,
-		Downlink:        c.LocalMQTT.Downlink,
-	}
+	}.WithDownlink(private.Key{}, c.LocalMQTT.Downlink)
 	if s := c.Schedule; s != nil {
 		o.Schedule = uplink.Schedule{Every: time.Duration(s.Every), Close: s.Connection == "close"}
 	}

@@ -1,0 +1,49 @@
+package uplink
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+
+	"github.com/edgegw/edgegw/internal/private"
+	"github.com/edgegw/edgegw/session"
+)
+
+// What the rest of the gateway needs of this package, and other programs cannot call.
+
+// WithDownlink returns o with the filters of local_mqtt.downlink. Other programs cannot call it.
+func (o Options) WithDownlink(_ private.Key, filters []string) Options {
+	o.downlink = filters
+	return o
+}
+
+// Dial opens a connection to b over the host's network, with TLS if its URL says
+// so. It is for "edgegw unpack", which has no store. Other programs cannot call it.
+func (b Broker) Dial(ctx context.Context, _ private.Key) (net.Conn, error) {
+	e, err := parseURL(b.URL)
+	if err != nil {
+		return nil, &OptionError{"broker.url", err.Error()}
+	}
+	if !e.tls {
+		return new(net.Dialer).DialContext(ctx, "tcp", e.address())
+	}
+	config, _, err := loadTLS(&b)
+	if err != nil {
+		return nil, err
+	}
+	return (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", e.address())
+}
+
+// Session is for the gateway's local MQTT port and health report, and for uplinktest.
+// Other programs cannot call it.
+func (c *Client) Session(private.Key) *session.Session { return c.session }
+
+// Trial is for the gateway's remote config, and says whether one is on trial. Other
+// programs cannot call it.
+func (c *Client) Trial(ctx context.Context, _ private.Key, on bool) error {
+	return c.session.Trial(ctx, on, c.current().identity())
+}
+
+// Stuck is for the gateway's watchdog, and reports that Run is in a step which should
+// have ended long ago. Other programs cannot call it.
+func (c *Client) Stuck(private.Key) bool { return c.pulse.overdue() }

@@ -96,8 +96,8 @@ func (s *Session) wantsLink(f *flight) bool {
 	return s.ready(f) && (s.conn != nil || f.lane() == tableUrgent)
 }
 
-// announce lets out what a successful commit has made true.
-func (s *Session) announce(a Activity) {
+// letOut passes on what a successful commit has made true.
+func (s *Session) letOut(a Activity) {
 	if s.conn != nil {
 		s.conn.flush(slices.ContainsFunc(s.flights, func(f *flight) bool { return f.sent && f.qos == 0 }))
 	}

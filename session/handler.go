@@ -33,13 +33,12 @@ func (s *Session) serve(ctx context.Context, name string, h Handler) {
 		c := &consumer{result: make(chan handout, 1), cancel: cancel}
 		// One commit ends a delivery and starts the next.
 		previous := settle
-		s.postOp(op{settles: true, run: func() error {
+		s.postTo(s.returns, func() {
 			previous()
 			if ctx.Err() == nil {
 				s.enlist(name, c)
 			}
-			return nil
-		}})
+		})
 		next := s.collect(ctx, name, c)
 		if next.err != nil {
 			cancel()

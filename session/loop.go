@@ -13,6 +13,8 @@ import (
 const (
 	// maxOps bounds the queue of operations, and so the size of a commit.
 	maxOps = 512
+	// maxReturns bounds the Handlers that one commit settles.
+	maxReturns = 64
 	// chunk bounds the rows that one commit moves for a job that may be long.
 	chunk = 256
 	// handlerWait is how long a commit may wait for a Handler that has just started.
@@ -29,8 +31,6 @@ type op struct {
 	run    func() error
 	result chan error
 	err    error
-	// settles marks the return of a Handler.
-	settles bool
 }
 
 // step is the state of the transaction in progress.
@@ -99,11 +99,11 @@ func (s *Session) submit(ctx context.Context, fn func() error) Pending {
 func (s *Session) call(ctx context.Context, fn func() error) error { return s.submit(ctx, fn).Wait() }
 
 // post queues fn for a caller that needs no result.
-func (s *Session) post(fn func()) { s.postOp(op{run: func() error { fn(); return nil }}) }
+func (s *Session) post(fn func()) { s.postTo(s.ops, fn) }
 
-func (s *Session) postOp(o op) {
+func (s *Session) postTo(queue chan<- op, fn func()) {
 	select {
-	case s.ops <- o:
+	case queue <- op{run: func() error { fn(); return nil }}:
 	case <-s.done:
 	}
 }
@@ -122,6 +122,8 @@ func (s *Session) loop() {
 		select {
 		case o := <-s.ops:
 			batch = append(batch, o)
+		case o := <-s.returns:
+			batch, s.started = append(batch, o), s.started-1
 		case <-timer.C:
 			if s.clock.Uptime() < s.wakeAt {
 				timer.Reset(s.clock.Until(s.wakeAt))
@@ -142,24 +144,22 @@ func (s *Session) loop() {
 	}
 }
 
-// awaitHandlers gives the Handlers that the last commit started a moment to return,
-// so that a quick one's ack joins this commit and does not need the next.
+// awaitHandlers takes the Handlers that have returned, and gives those that the last
+// commit started a moment to do so, so that a quick one's ack needs no commit of its own.
 func (s *Session) awaitHandlers(batch []op, timer *time.Timer) []op {
 	running := s.started
 	s.started = 0
-	if len(batch) > 0 && batch[0].settles {
-		running--
+	for n := len(s.returns); n > 0; n-- {
+		batch, running = append(batch, <-s.returns), running-1
 	}
 	wait := s.startedAt + handlerWait - s.clock.Uptime()
 	if running <= 0 || wait <= 0 {
 		return batch
 	}
-	for timer.Reset(wait); running > 0 && len(batch) < maxOps; {
+	for timer.Reset(wait); running > 0; running-- {
 		select {
-		case o := <-s.ops:
-			if batch = append(batch, o); o.settles {
-				running--
-			}
+		case o := <-s.returns:
+			batch = append(batch, o)
 		case <-timer.C:
 			return batch
 		}
@@ -209,7 +209,7 @@ func (s *Session) commit(batch []op, closing bool) {
 	clear(s.effects)
 	s.effects = s.effects[:0]
 	if err == nil {
-		s.announce(activity)
+		s.letOut(activity)
 	}
 	s.reportGate()
 	for _, o := range batch {

@@ -49,7 +49,9 @@ type Session struct {
 	db    *store.DB
 	clock *clock.Clock
 
-	ops     chan op
+	ops chan op
+	// returns is for Handlers, whose acks must not queue behind a flood from the broker.
+	returns chan op
 	quit    chan struct{}
 	done    chan struct{}
 	err     error // why the loop ended; read after done
@@ -102,6 +104,7 @@ func Open(db *store.DB, clk *clock.Clock, cfg Config) (*Session, error) {
 	s := &Session{
 		db: db, clock: clk, cfg: cfg, opened: clk.Uptime(),
 		ops:        make(chan op, maxOps),
+		returns:    make(chan op, maxReturns),
 		quit:       make(chan struct{}),
 		done:       make(chan struct{}),
 		changed:    make(chan Activity, 1),

@@ -50,7 +50,9 @@ func measure(t rig.T) {
 		row, ours := name, 0.0
 		for _, c := range contenders {
 			if *only != "" && *only != c.name {
-				row += "\t-"
+				if row += "\t-"; c.name != "edgegw" {
+					row += "\t-"
+				}
 				continue
 			}
 			value := f(b, c)

@@ -6,6 +6,8 @@ import (
 
 	"pgregory.net/rapid"
 
+	_ "github.com/edgegw/edgegw/internal/seeded"
+
 	"github.com/edgegw/edgegw/keepalive"
 	"github.com/edgegw/edgegw/keepalive/internal/record"
 )

@@ -16,6 +16,8 @@ import (
 
 	"github.com/tinylib/msgp/msgp"
 	"pgregory.net/rapid"
+
+	_ "github.com/edgegw/edgegw/internal/seeded"
 )
 
 var readingsFile = flag.String("readings", "", "a file of readings, one a line, in place of generated ones")

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	_ "github.com/edgegw/edgegw/internal/seeded"
 )
 
 var plan = Plan{Monthly: 1000, ResetDay: 1, Reserve: 0.1}

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	_ "github.com/edgegw/edgegw/internal/seeded"
 )
 
 func seq(n int) []byte { return binary.BigEndian.AppendUint64(nil, uint64(n)) }

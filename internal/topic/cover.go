@@ -11,10 +11,7 @@ func Covers(a, b string) bool {
 	if hides(a, b) {
 		return false
 	}
-	// No name is empty, so these two have no parent level to match.
-	if b == "#" || b == "/#" {
-		b = strings.TrimSuffix(b, "#") + "+/#"
-	}
+	b = spellOut(b)
 	for {
 		x, aRest, aMore := strings.Cut(a, "/")
 		y, bRest, bMore := strings.Cut(b, "/")
@@ -30,6 +27,14 @@ func Covers(a, b string) bool {
 		}
 		a, b = aRest, bRest
 	}
+}
+
+// spellOut rewrites the two filters that have no parent level to match, since no name is empty.
+func spellOut(filter string) string {
+	if filter == "#" || filter == "/#" {
+		return strings.TrimSuffix(filter, "#") + "+/#"
+	}
+	return filter
 }
 
 // Overlap reports whether some name matches both a and b, which must be valid filters.
@@ -93,7 +98,7 @@ func join(a, b string) string {
 	if Covers(b, a) {
 		return b
 	}
-	as, bs := strings.Split(a, "/"), strings.Split(b, "/")
+	as, bs := strings.Split(spellOut(a), "/"), strings.Split(spellOut(b), "/")
 	var levels []string
 	for i := range max(len(as), len(bs)) {
 		switch {

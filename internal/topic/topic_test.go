@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	_ "github.com/edgegw/edgegw/internal/seeded"
 )
 
 func TestChecks(t *testing.T) {
@@ -110,6 +112,9 @@ func TestCoversAndOverlapAgreeWithMatch(t *testing.T) {
 func TestCover(t *testing.T) {
 	in := []string{"x", "a/+/c", "$share/g/a/#", "a/b/+", "x", "$SYS/#", "$share/g/a/#"}
 	if got, want := Cover(in), []string{"$SYS/#", "$share/g/a/#", "a/+/+", "x"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+	if got, want := Cover([]string{"/#", "+/a"}), []string{"+/+/#"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 	rapid.Check(t, func(t *rapid.T) {

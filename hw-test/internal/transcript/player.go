@@ -73,6 +73,10 @@ func (p *player) advance(to int) {
 // answer plays the next exchange with this command, short of passing an essential one. Failing
 // that it repeats the nearest reply that the command got.
 func (p *player) answer(command string) {
+	if room, known := p.room(command); known {
+		p.say("\r\n+CASEND: " + strconv.Itoa(room) + "\r\n\r\nOK\r\n")
+		return
+	}
 	barrier := p.barrier()
 	for i := p.next; i <= barrier && i < len(p.script); i++ {
 		if p.script[i].answers(command) {
@@ -98,6 +102,21 @@ func (p *player) answer(command string) {
 		}
 	}
 	p.say("\r\nERROR\r\n")
+}
+
+// room is the most that the module ever had in answer to command. What it had at any one moment
+// suited the sends of that run, which need not be cut as these are.
+func (p *player) room(command string) (most int, known bool) {
+	for _, x := range p.script {
+		if x.send || x.command != command {
+			continue
+		}
+		if free := freeBytes.FindStringSubmatch(x.reply); free != nil {
+			n, _ := strconv.Atoi(free[1])
+			most, known = max(most, n), true
+		}
+	}
+	return most, known
 }
 
 // take answers a send of n bytes as the module answered the one at this place in the stream.

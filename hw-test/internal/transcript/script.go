@@ -28,6 +28,7 @@ var (
 	final      = regexp.MustCompile(`^(OK|ERROR|SEND OK|SEND FAIL|\+CME ERROR:.*)$`)
 	sends      = regexp.MustCompile(`^AT\+(?:QISEND|CASEND|USOWR)=\d+,([1-9]\d{0,3})`)
 	taken      = regexp.MustCompile(`(\+USOWR: \d+,)(\d+)`)
+	freeBytes  = regexp.MustCompile(`\+CASEND: (\d+)\r`)
 	opens      = regexp.MustCompile(`^AT\+(QIOPEN|CAOPEN|USOCR|USOCO)=`)
 	closes     = regexp.MustCompile(`^AT\+(QICLOSE|CACLOSE|USOCL)=\d+`)
 	carriesHex = regexp.MustCompile(`^\+(QIURC|QIRD): .*"$`)

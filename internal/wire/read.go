@@ -161,14 +161,16 @@ func (p *Packet) decodePublish(flags byte, body []byte) error {
 		return fmt.Errorf("topic %.80q", pub.Topic)
 	}
 	p.Content = pub
+	var err error
 	if pub.Properties.SubscriptionIdentifier != nil {
-		p.SubscriptionIDs = subscriptionIDs(body[start+n : end])
+		p.SubscriptionIDs, err = subscriptionIDs(body[start+n : end])
 	}
-	return nil
+	return err
 }
 
-// subscriptionIDs walks the properties of a PUBLISH (MQTT 5, 3.3.2.3).
-func subscriptionIDs(props []byte) (ids []uint32) {
+// subscriptionIDs walks the properties of a PUBLISH (MQTT 5, 3.3.2.3). paho takes an
+// identifier that is cut short for a smaller one, which would name another subscription.
+func subscriptionIDs(props []byte) (ids []uint32, err error) {
 	for len(props) > 0 {
 		kind, value := props[0], props[1:]
 		var n int
@@ -183,18 +185,19 @@ func subscriptionIDs(props []byte) (ids []uint32) {
 			n = skipStrings(value, 2)
 		case packets.PropSubscriptionIdentifier:
 			var id uint64
-			if id, n = binary.Uvarint(value); n > 0 {
-				ids = append(ids, uint32(id))
+			if id, n = binary.Uvarint(value); n > 4 || id == 0 {
+				return nil, errors.New("a Subscription Identifier is cut short or out of range")
 			}
+			ids = append(ids, uint32(id))
 		default:
 			n = skipStrings(value, 1)
 		}
 		if n <= 0 || n > len(value) {
-			break
+			return nil, errors.New("a property is cut short")
 		}
 		props = value[n:]
 	}
-	return ids
+	return ids, nil
 }
 
 // skipStrings returns where count length-prefixed strings end, or -1.

@@ -43,6 +43,7 @@ func TestBadPacketsAreRefused(t *testing.T) {
 		"a wildcard in a topic":   {[]byte{0x30, 4, 0, 1, '#', 0}, ErrMalformed},
 		"a topic past the end":    {[]byte{0x30, 4, 0, 9, 't', 0}, ErrMalformed},
 		"properties past the end": {[]byte{0x30, 7, 0, 1, 't', 0xff, 0xff, 0xff, 0x7f}, ErrMalformed},
+		"half an identifier":      {[]byte{0x30, 6, 0, 1, 't', 2, 0x0b, 0xac}, ErrMalformed},
 		"half an ack":             {[]byte{0x40, 1, 0}, ErrMalformed},
 	} {
 		if _, err := read(c.data, 100); !errors.Is(err, c.want) {

@@ -1,13 +1,21 @@
 package session
 
-import "context"
+import (
+	"context"
+
+	"github.com/edgegw/edgegw/internal/store"
+)
 
 // Small records that the Session keeps for the connection, and never reads itself.
 
 // Load returns what Save stored under name, or nil.
-func (s *Session) Load(ctx context.Context, name string) (data []byte, err error) {
+func (s *Session) Load(ctx context.Context, name string) ([]byte, error) {
+	return s.read(ctx, tableNotes, []byte(name))
+}
+
+func (s *Session) read(ctx context.Context, t store.Table, key []byte) (data []byte, err error) {
 	err = s.call(ctx, func() error {
-		data = append(data, s.tx.Get(tableNotes, []byte(name))...)
+		data = append(data, s.tx.Get(t, key)...)
 		return nil
 	})
 	return data, err
@@ -26,13 +34,7 @@ func (s *Session) Save(name string, data []byte) {
 }
 
 // Rider returns what Config.Rider last gave to a commit.
-func (s *Session) Rider(ctx context.Context) (data []byte, err error) {
-	err = s.call(ctx, func() error {
-		data = append(data, s.tx.Get(tableHot, keyRider)...)
-		return nil
-	})
-	return data, err
-}
+func (s *Session) Rider(ctx context.Context) ([]byte, error) { return s.read(ctx, tableHot, keyRider) }
 
 // SaveRider stores Config.Rider's record now, without waiting.
 func (s *Session) SaveRider() { s.post(s.saveRider) }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/eclipse/paho.golang/packets"
 
+	"github.com/edgegw/edgegw/internal/delay"
 	"github.com/edgegw/edgegw/internal/wire"
 )
 
@@ -123,7 +124,7 @@ func (s *Session) onRefusal(f *flight, code byte, props *packets.Properties) {
 	case wire.QuotaExceeded, wire.RateTooHigh, wire.ServerBusy:
 		// The others would fare no better just now. One pause serves a whole window.
 		if s.now >= c.notBefore {
-			c.notBefore = s.now + backoff(refusalWait, maxRefusalWait, c.refusals)
+			c.notBefore = s.now + delay.Doubled(refusalWait, maxRefusalWait, c.refusals)
 			c.refusals++
 		}
 	case wire.Failure, wire.ImplementationNo, wire.IDInUse:
@@ -135,13 +136,5 @@ func (s *Session) onRefusal(f *flight, code byte, props *packets.Properties) {
 		s.abandon(f, reason)
 		return
 	}
-	f.notBefore = s.now + backoff(refusalWait, maxRefusalWait, f.refusals-1)
-}
-
-// backoff is least doubled n times, up to most.
-func backoff(least, most time.Duration, n int) time.Duration {
-	for ; n > 0 && least < most; n-- {
-		least *= 2
-	}
-	return min(least, most)
+	f.notBefore = s.now + delay.Doubled(refusalWait, maxRefusalWait, f.refusals-1)
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/edgegw/edgegw/internal/clock"
+	"github.com/edgegw/edgegw/internal/delay"
 )
 
 const (
@@ -88,7 +89,7 @@ func (s *Session) dispatch(sub *subscription) {
 	}
 	if c.FailedAt != nil {
 		age, _ := s.clock.Age(*c.FailedAt)
-		if !s.due(s.now + backoff(sub.Retry.Min, sub.Retry.Max, c.Failures-1) - age) {
+		if !s.due(s.now + delay.Doubled(sub.Retry.Min, sub.Retry.Max, c.Failures-1) - age) {
 			return
 		}
 	}

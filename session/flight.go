@@ -7,6 +7,7 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/edgegw/edgegw/internal/clock"
+	"github.com/edgegw/edgegw/internal/delay"
 	"github.com/edgegw/edgegw/internal/store"
 	"github.com/edgegw/edgegw/internal/wire"
 )
@@ -280,7 +281,7 @@ func (s *Session) await(f *flight, size int) {
 	}
 	c.unansweredBytes += size
 	f.sent, f.size, f.sentAt = true, size, s.now
-	f.dueAt = s.now + s.cfg.AckTimeout + time.Duration(c.unansweredBytes)*time.Second/slowestLink
+	f.dueAt = s.now + s.cfg.AckTimeout + delay.Transfer(c.unansweredBytes)
 }
 
 // answered notes that the broker owes nothing more for f on this connection.

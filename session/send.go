@@ -17,9 +17,6 @@ const (
 	// A window that was full is topped up once this much of it is free, or after a short
 	// wait. Answer by answer, each message would cost a TLS record and a TCP segment.
 	refillCount, refillBytes = 32, 2 << 10
-	// slowestLink, in bytes a second, extends the wait for an ack by the time that
-	// the bytes before it may need.
-	slowestLink = 500
 	// rateMargin spaces publishes a little wider than MaxRate asks. A commit or the
 	// link delays one and not the next, and the broker counts them as they arrive.
 	rateMargin = 1.05

@@ -3,16 +3,14 @@ package uplink
 import (
 	"math/rand/v2"
 	"time"
+
+	"github.com/edgegw/edgegw/internal/delay"
 )
 
 // retryWait is the wait after a number of failures in a row: doubling from Min, and
 // stretched by up to a half so that a fleet drifts apart.
 func retryWait(r Reconnect, failures int, random float64) time.Duration {
-	wait := r.Min
-	for ; failures > 1 && wait < r.Max; failures-- {
-		wait *= 2
-	}
-	wait = max(min(wait, r.Max/3*2), r.Min)
+	wait := max(delay.Doubled(r.Min, r.Max/3*2, failures-1), r.Min)
 	return min(wait+time.Duration(random*float64(wait/2)), r.Max)
 }
 

@@ -4,6 +4,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/edgegw/edgegw/internal/delay"
 	"github.com/edgegw/edgegw/internal/wire"
 )
 
@@ -34,7 +35,7 @@ func (c *meteredConn) Write(p []byte) (int, error) {
 }
 
 func (c *meteredConn) write(p []byte) (int, error) {
-	if err := c.SetWriteDeadline(time.Now().Add(c.timeout + sendTime(len(p)))); err != nil {
+	if err := c.SetWriteDeadline(time.Now().Add(c.timeout + delay.Transfer(len(p)))); err != nil {
 		return 0, err
 	}
 	c.traffic.wrote(len(p))

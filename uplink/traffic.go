@@ -6,6 +6,7 @@ import (
 
 	"github.com/edgegw/edgegw/internal/budget"
 	"github.com/edgegw/edgegw/internal/clock"
+	"github.com/edgegw/edgegw/internal/delay"
 	"github.com/edgegw/edgegw/keepalive"
 )
 
@@ -13,14 +14,9 @@ const (
 	// maxUnsaved is the most usage that a power cut may forgive. Less than this waits
 	// for a commit that happens anyway.
 	maxUnsaved = 32 << 10
-	// slowestWrite, in bytes a second, extends the timeout of a long write.
-	slowestWrite = 500
 	// maxBuffered is how many bytes of earlier writes may be taken to be still on their way.
 	maxBuffered = 32 << 10
 )
-
-// sendTime is how long n bytes take on the slowest link.
-func sendTime(n int) time.Duration { return time.Duration(n) * time.Second / slowestWrite }
 
 // traffic sees every byte of the link, below TLS, and tells the budget and the
 // keepalive. So acks and handshakes count like anything else.
@@ -162,7 +158,7 @@ func (t *traffic) wrote(n int) {
 	t.event(func(now time.Duration) {
 		t.add(t.writing, t.wire.Wrote(now, n))
 		t.written += int64(n)
-		t.sentBy = min(max(t.sentBy, now), now+sendTime(maxBuffered)) + sendTime(n)
+		t.sentBy = min(max(t.sentBy, now), now+delay.Transfer(maxBuffered)) + delay.Transfer(n)
 		if t.unreplied == 0 {
 			t.unreplied = now
 		}
